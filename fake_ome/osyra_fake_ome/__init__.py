@@ -1,0 +1,1 @@
+"""A fake OSYRA Memory: a real gRPC server over a SQLite store."""

@@ -1,0 +1,1 @@
+"""Mirror LangGraph conversations into OSYRA Memory."""

@@ -1,0 +1,1 @@
+"""Reconstruction, the oracle, verification, audits, traces and reports."""
