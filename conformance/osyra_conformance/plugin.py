@@ -1,1 +1,43 @@
-"""The pytest entry point."""
+"""The pytest entry point. Every pytest run loads it, so it imports the rest only with the flag."""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("osyra", "LangGraph saver conformance").addoption
+    add("--osyra-conformance", action="store_true", help="Run the conformance checks.")
+    add(
+        "--osyra-saver",
+        action="append",
+        metavar="SPEC",
+        help="A saver to check: memory, sqlite, sqlite-async, postgres, postgres-async, "
+        "module:name or file.py:name. May be repeated. Default: memory and sqlite.",
+    )
+    add("--osyra-report", metavar="DIR", help="Write report.json, .md and .html into DIR.")
+    add(
+        "--osyra-profile",
+        choices=["quick", "default", "thorough"],
+        help="How much to check. quick leaves out the slower checks.",
+    )
+    add("--osyra-seed", type=int, metavar="N", help="Seed of generated cases. Default: random.")
+    add(
+        "--osyra-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="How long one call may take before it counts as hung. Default: 15.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.getoption("osyra_conformance"):
+        for name, value in vars(config.option).items():
+            if name.startswith("osyra_") and value not in (None, False):
+                raise pytest.UsageError(f"--{name.replace('_', '-')} needs --osyra-conformance")
+        return
+    try:
+        from osyra_conformance.session import register
+    except ModuleNotFoundError as error:
+        raise pytest.UsageError(
+            f"--osyra-conformance needs {error.name}: install osyra-langgraph's `conformance` extra"
+        ) from error
+    register(config)
