@@ -32,7 +32,7 @@ class Check:
 
     @property
     def fixtures(self) -> list[str]:
-        return list(inspect.signature(self.function).parameters)[1:]
+        return list(inspect.signature(self.function, follow_wrapped=False).parameters)[1:]
 
     def result(self, status: Status, **details: Any) -> CheckResult:
         return CheckResult(self.id, self.title, self.capability, status, **details)
@@ -53,7 +53,7 @@ class Suite:
 
         def declare(function: CheckFunction) -> CheckFunction:
             title = (inspect.getdoc(function) or "").partition("\n")[0]
-            described = {"title": title, "capability": self.capability} | fields
+            described: dict[str, Any] = {"title": title, "capability": self.capability, **fields}
             check_id = f"{self.name}.{name or function.__name__}"
             self.checks.append(Check(check_id, function, **described))
             return function

@@ -1,12 +1,12 @@
 """One blocking interface over a saver's sync methods or its async ones."""
 
 import inspect
-from collections.abc import AsyncIterable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from anyio.from_thread import BlockingPortal
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -15,7 +15,7 @@ from osyra_conformance.journal import Entry, Journal
 from osyra_conformance.problems import NotApplicable, Problem, Refusal
 from osyra_langgraph import compat
 
-Saver = BaseCheckpointSaver[Any]
+Saver: TypeAlias = "BaseCheckpointSaver[Any]"  # Quoted: the oldest base class is not generic.
 Config = dict[str, Any]
 
 MISSING_METHOD = "the saver has no "
@@ -63,6 +63,22 @@ class Driver:
                 return compat.next_version(self.saver, current, value)
             except Exception as error:
                 raise Refusal.because(entry.name, error) from error
+
+    @contextmanager
+    def paused_listing(self, where: Config) -> Iterator[None]:
+        """Hold a listing open after its first checkpoint."""
+        call = self.prepare("list", where)
+        with self.journal.calling(call.entry):
+            if self.mode is Mode.SYNC:
+                rows = iter(call.start())
+                next(rows)
+                yield
+                getattr(rows, "close", lambda: None)()
+                # A sync listing that wraps an async one is closed when the loop lets go of it.
+                self.portal.call(lambda: None)
+            else:
+                with self.portal.wrap_async_context_manager(_paused(call)):
+                    yield
 
     @property
     def takes_task_path(self) -> bool:
@@ -136,6 +152,15 @@ class Call:
             if isinstance(error, NotImplementedError) and self.method in _OPTIONAL_METHODS:
                 raise NotApplicable(MISSING_METHOD + self.method) from error
             raise Refusal.because(self.entry.name, error) from error
+
+
+@asynccontextmanager
+async def _paused(call: Call) -> AsyncIterator[None]:
+    rows = aiter(call.start())
+    await anext(rows)
+    yield
+    if hasattr(rows, "aclose"):
+        await rows.aclose()
 
 
 def _not_implemented(name: str, *args: Any, **kwargs: Any) -> None:

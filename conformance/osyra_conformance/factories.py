@@ -70,7 +70,6 @@ def _resolve(spec: str, folder: Path, built_in_names: str) -> Callable[..., Any]
     source, _, name = spec.rpartition(":")
     if not (source and name):
         raise ValueError(f"expected module:name, file.py:name, or one of {built_in_names}")
-    found: Callable[..., Any]
     if source.endswith(".py"):
         found = attrgetter(name)(_import_file((folder / source).resolve(strict=True)))
     else:
@@ -78,7 +77,8 @@ def _resolve(spec: str, folder: Path, built_in_names: str) -> Callable[..., Any]
         found = pkgutil.resolve_name(spec)
     if not callable(found):
         raise TypeError(f"{name} is a {type(found).__name__}; name a class or a function")
-    return found
+    function: Callable[..., Any] = found
+    return function
 
 
 @cache

@@ -50,6 +50,11 @@ class Journal:
             self.pulse += 1
             self.in_flight = outer
 
+    def clear(self) -> None:
+        self.entries.clear()
+        self.aliases.clear()
+        self._stems.clear()
+
     def remark(self, text: str) -> None:
         self.entries.append(f"# {text}")
 

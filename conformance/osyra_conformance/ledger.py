@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from osyra_conformance.driver import Call, Driver, config
-from osyra_conformance.model import Key, Model, Row
+from osyra_conformance.model import SPECIAL_CHANNELS, Key, Model, Row
 from osyra_conformance.problems import ABSENT, Corruption, brief, expect
 from osyra_langgraph import compat
 
@@ -97,6 +97,17 @@ class Ledger:
             rows.append(self.put(rows[-1], **more))
         return rows
 
+    def fill(self, thread: str, **metadata: Any) -> list[Row]:
+        """A small thread with some of everything: a subgraph, an unchanged channel and writes."""
+        rows = []
+        for ns in ("", "child:1"):
+            first = self.put(thread, {"kept": [self._ticks], "text": ["first"]}, ns=ns, **metadata)
+            rows += [first, *self.chain(first, 2, **metadata)]
+        for row in rows:
+            self.write(row, ("text", f"pending {self._ticks}"), ("other", [b"\xff"]), task=1)
+            self.write(row, (SPECIAL_CHANNELS[-1], ["special"]), task=2)
+        return rows
+
     def write(self, row: Row, *writes: tuple[str, Any], task: int = 1, path: str = "") -> None:
         task_uuid = task_id(task)
         self.driver.journal.aliases[task_uuid] = f"task{task}"
@@ -106,7 +117,7 @@ class Ledger:
 
     def delete_thread(self, thread: str) -> None:
         self._send("delete_thread", thread)
-        self.model.remove(lambda row: row.key.thread == thread)
+        self.model.delete_thread(thread)
 
     def delete_for_runs(self, *run_ids: str) -> None:
         self._send("delete_for_runs", list(run_ids))
@@ -118,10 +129,9 @@ class Ledger:
 
     def prune(self, *threads: str, strategy: str = "keep_latest") -> None:
         self._send("prune", list(threads), strategy=strategy)
-        if strategy == "delete":
-            self.model.remove(lambda row: row.key.thread in threads)
+        apply = self.model.delete_thread if strategy == "delete" else self.model.keep_latest
         for thread in threads:
-            self.model.keep_latest(thread)
+            apply(thread)
 
     @contextmanager
     def deferred(self) -> Iterator[list[Call]]:
@@ -185,7 +195,7 @@ class Ledger:
         fields = row.checkpoint if self.compares_all_fields else _ESSENTIAL_FIELDS
         # A saver may add fields and metadata of its own.
         kept = {key: each for key, each in found.metadata.items() if key in self._metadata_keys}
-        pairs = {
+        pairs: dict[str, tuple[Any, Any]] = {
             "config": (key_of(found.config), row.key),
             "checkpoint": (_only(fields, found.checkpoint), _only(fields, row.checkpoint)),
             "metadata": (kept, row.metadata),

@@ -9,6 +9,8 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from osyra_conformance.driver import Config, config
 
+SPECIAL_CHANNELS = tuple(WRITES_IDX_MAP)
+
 
 class Key(NamedTuple):
     thread: str
@@ -97,6 +99,11 @@ class Model:
             del self.rows[key]
             self.writes.pop(key, None)
             self.removed.add(key)
+
+    def delete_thread(self, thread: str) -> None:
+        self.remove(lambda row: row.key.thread == thread)
+        for key in [key for key in self.writes if key.thread == thread]:
+            del self.writes[key]
 
     def keep_latest(self, thread: str) -> None:
         heads = {row.key.ns: row.key for row in reversed(self.select(thread))}

@@ -92,7 +92,7 @@ def _local_server(programs: Path) -> Iterator[str]:
 
 def _container(stack: ExitStack) -> str:
     try:
-        from testcontainers.postgres import PostgresContainer
+        from testcontainers.postgres import PostgresContainer  # type: ignore[import-not-found]
 
         container = stack.enter_context(PostgresContainer("postgres:16-alpine", driver=None))
     except Exception as error:

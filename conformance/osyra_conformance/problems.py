@@ -2,7 +2,7 @@
 
 import reprlib
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,6 +28,11 @@ class Problem(Exception):
         self.expected = expected
         self.actual = actual
         self.reproduction = ""
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        self.summary, self.expected, self.actual, self.reproduction = map(
+            change, (self.summary, self.expected, self.actual, self.reproduction)
+        )
 
 
 class Corruption(Problem):

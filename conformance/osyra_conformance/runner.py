@@ -91,7 +91,7 @@ class Runner:
             contact[Mode.SYNC].ending = Refusal(
                 "the saver implements nothing",
                 "get_tuple and put, or aget_tuple and aput",
-                "all four raise NotImplementedError",
+                "NotImplementedError",
             )
         return contact
 
@@ -154,17 +154,15 @@ class Runner:
         return check.result(status, reason=reason, findings=findings, figures=figures)
 
     def _finding(self, check: Check, problem: Problem, journal: Journal) -> Finding:
-        def shown(text: str) -> str:
-            return redact(journal.shorten(text))
-
+        problem.rewrite(lambda text: redact(journal.shorten(text)))
         return Finding(
             problem.severity,
-            shown(problem.summary),
-            shown(problem.expected),
-            shown(problem.actual),
+            problem.summary,
+            problem.expected,
+            problem.actual,
             check.impact,
             check.cause,
-            shown(problem.reproduction),
+            problem.reproduction,
             self._settings.rerun_command(self.spec, check.id),
         )
 
@@ -182,20 +180,17 @@ def _ending_of(body: Callable[[Trial], None], trial: Trial) -> Problem | Skip | 
 
 
 def _touch(trial: Trial) -> None:
+    """Which mode a saver has is not declared anywhere, and wrappers seem to have both."""
     driver, thread_id = trial.driver, trial.thread()
-    attempts = (
-        lambda: Ledger(driver).put(thread_id, {"greeting": ["hello"]}),
-        lambda: driver.call("get_tuple", config(thread_id)),
-    )
-    unimplemented = []
-    for attempt in attempts:
+    try:
+        driver.call("get_tuple", config(thread_id))
+    except Refusal as refusal:
+        if not isinstance(refusal.__cause__, NotImplementedError):
+            raise
         try:
-            attempt()  # type: ignore[no-untyped-call]
-        except Refusal as refusal:
-            if not isinstance(refusal.__cause__, NotImplementedError):
-                raise
-            unimplemented.append(refusal)
-    if len(unimplemented) == len(attempts):
-        raise NotApplicable(f"the saver is not {trial.mode}")
-    if unimplemented:
-        raise unimplemented[0]
+            Ledger(driver).put(thread_id)
+        except Refusal:
+            raise NotApplicable(f"the saver is not {trial.mode}") from None
+        raise
+    Ledger(driver).put(thread_id)
+    driver.call("get_tuple", config(thread_id))

@@ -120,6 +120,8 @@ class Checks(pytest.Collector):
 
 
 class CheckItem(pytest.Function):
+    result: CheckResult | None = None
+
     def __init__(
         self, *, check: Check, runner: Runner, waivers: Sequence[Waiver], **kwargs: Any
     ) -> None:
@@ -133,7 +135,6 @@ class CheckItem(pytest.Function):
         super().__init__(callobj=run, **kwargs)
         self.check = check
         self.runner = runner
-        self.result: CheckResult | None = None
         # A project that turns warnings into errors must get the same verdict.
         self.add_marker(pytest.mark.filterwarnings("ignore"))
 

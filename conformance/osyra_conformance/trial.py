@@ -15,7 +15,7 @@ from anyio.from_thread import BlockingPortal
 from osyra_conformance.driver import Driver, Mode, Saver
 from osyra_conformance.factories import Factory
 from osyra_conformance.journal import Entry, Journal
-from osyra_conformance.problems import NotRun, Refusal
+from osyra_conformance.problems import NotApplicable, NotRun, Refusal
 from osyra_conformance.settings import Settings
 from osyra_langgraph.fidelity.report import Figure
 
@@ -53,6 +53,10 @@ class Trial:
     @property
     def saver(self) -> Saver:
         return self.driver.saver
+
+    def need_modes(self, *modes: Mode) -> None:
+        if not set(modes) <= set(self.modes):
+            raise NotApplicable(f"the saver is only {self.mode}")
 
     def thread(self) -> str:
         """A thread id that nobody else uses. The thread is deleted afterwards."""

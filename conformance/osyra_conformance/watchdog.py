@@ -8,8 +8,10 @@ import ctypes
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -18,6 +20,7 @@ from osyra_conformance.journal import Abandoned, Journal
 from osyra_conformance.problems import Refusal, describe_frames
 
 _TICK_SECONDS = 0.1
+_GRACE_SECONDS = 0.3
 _left_behind: list[threading.Thread] = []
 
 
@@ -66,16 +69,31 @@ def _exit_now(status: int) -> None:
 def _interrupt(worker: threading.Thread) -> str:
     """Raise `Abandoned` in the worker and in every thread inside a saver; say where one was."""
     already_stuck = {thread.ident for thread in _left_behind if thread.is_alive()}
-    where = ""
-    for thread_id, frame in sys._current_frames().items():
-        in_saver = thread_id not in already_stuck and _is_in_saver(frame)
-        if in_saver:
-            where = describe_frames(traceback.extract_stack(frame))
-        if in_saver or thread_id == worker.ident:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(thread_id), ctypes.py_object(Abandoned)
-            )
-    return where
+    frames = {
+        thread_id: frame
+        for thread_id, frame in sys._current_frames().items()
+        if thread_id not in already_stuck and _is_in_saver(frame)
+    }
+    where = [describe_frames(traceback.extract_stack(frame)) for frame in frames.values()]
+    targets = {*frames, worker.ident}
+    for thread_id in targets:
+        _raise_in(thread_id, Abandoned)
+    time.sleep(_GRACE_SECONDS)
+    # A blocked thread never takes its exception. While one is pending, Python 3.11 spins in every
+    # traced thread, and it stops only when some thread takes one. So withdraw them, and take one.
+    for thread_id in targets:
+        _raise_in(thread_id, None)
+    with suppress(Abandoned):
+        _raise_in(threading.get_ident(), Abandoned)
+        while True:
+            time.sleep(0)
+    return where[0] if where else ""
+
+
+def _raise_in(thread_id: int | None, error: type[BaseException] | None) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread_id or 0), ctypes.py_object(error) if error else None
+    )
 
 
 def _is_in_saver(innermost: FrameType) -> bool:

@@ -19,6 +19,7 @@ class Feature(Enum):
 
     INTERRUPT = ("interrupt() and Command", _RUNTIME, "0.2.76")
     FUNCTIONAL_API = ("the functional API", _RUNTIME, "0.2.76")
+    SIBLINGS_KEPT = ("always saving a failed task's finished siblings", _RUNTIME, "0.2.76")
     SENDS_IN_CHANNEL = ("checkpoints without pending_sends", _RUNTIME, "0.5.0")
     DURABILITY = ("durability modes", _RUNTIME, "0.6.0")
     DELTA_CHANNEL = ("DeltaChannel", _RUNTIME, "1.2.0")
@@ -27,6 +28,8 @@ class Feature(Enum):
     CONFIG_IN_METADATA = ("config values in checkpoint metadata", _CHECKPOINT, "2.0.16")
     DELETE_THREAD = ("delete_thread", _CHECKPOINT, "2.0.25")
     VERSIONS_WITHOUT_CHANNEL = ("get_next_version without a channel", _CHECKPOINT, "2.1.0")
+    ZERO_LIMIT = ("the rule that limit=0 lists nothing", _CHECKPOINT, "4.4.2")
+    LOOP_GUARD = ("the guard against sync reads on the event loop", _CHECKPOINT, "2.0.16")
     WRITE_ORDER = ("a defined order of pending writes", _CHECKPOINT, "4.4.2")
 
     def __init__(self, description: str, package: str, since: str) -> None:

@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from osyra_conformance.checks import Suite
-from osyra_conformance.driver import config
+from osyra_conformance.driver import Mode, config
 from osyra_conformance.ledger import CLEARED, Ledger, key_of
-from osyra_conformance.problems import Corruption, NotApplicable, expect
+from osyra_conformance.problems import Corruption, expect
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -201,8 +201,7 @@ def config_metadata(trial: Trial) -> None:
 )
 def modes_agree(trial: Trial) -> None:
     """Sync and async methods see each other's checkpoints and writes."""
-    if len(trial.modes) == 1:
-        raise NotApplicable(f"the saver is only {trial.mode}")
+    trial.need_modes(*Mode)
     ledger = Ledger(trial.driver)
     row = ledger.put(trial.thread(), {"kept": [b"\xff"]})
     for task, writer in enumerate(trial.drivers * 2):

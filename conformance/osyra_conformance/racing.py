@@ -1,0 +1,104 @@
+"""Make calls overlap on every run, instead of hoping that the scheduler will."""
+
+import asyncio
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple
+
+from osyra_conformance.driver import Call, Driver, Mode
+from osyra_conformance.journal import Entry
+
+_PAUSE_SECONDS = 1e-5  # Any real sleep lets the other threads run.
+_PAUSES_PER_LINE = 2  # So that a loop over a long history does not crawl.
+_READ_INTERVAL_SECONDS = 2e-4
+
+
+class Race(NamedTuple):
+    results: list[Any]  # Of the racing calls.
+    readings: list[list[Any]]  # Of the reads, for each time that they were repeated.
+
+
+def race(calls: Sequence[Call], reads: Sequence[Call] = ()) -> Race:
+    """Make some calls at once, and repeat the reads until those have all returned."""
+    driver = calls[0].driver
+    driver.journal.remark(f"the next {len(calls)} calls are made at the same time")
+    driver.journal.entries += [call.entry for call in calls]
+    with driver.journal.calling(Entry(f"concurrent {calls[0].entry.name}"), patience=2):
+        if driver.mode is Mode.SYNC:
+            return _race_threads(calls, reads)
+        outcome: Race = driver.portal.call(_race_tasks, calls, reads)
+        return outcome
+
+
+def _race_threads(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
+    start = threading.Barrier(len(calls))
+
+    def make(call: Call) -> Any:
+        start.wait()
+        return call.directly()
+
+    readings = []
+    with _YieldingPool(calls[0].driver, len(calls)) as pool:
+        futures = [pool.submit(make, call) for call in calls]
+        while reads and not all(future.done() for future in futures):
+            readings.append([call.directly() for call in reads])
+            time.sleep(_READ_INTERVAL_SECONDS)
+        return Race([future.result() for future in futures], readings)
+
+
+async def _race_tasks(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
+    # Many async savers hand their sync methods to the loop's default executor.
+    loop, pool = asyncio.get_running_loop(), _YieldingPool(calls[0].driver, len(calls) + 2)
+    loop.set_default_executor(pool)
+    try:
+        racing = asyncio.gather(*(call.awaited() for call in calls), return_exceptions=True)
+        readings = []
+        while reads and not racing.done():
+            await asyncio.sleep(0)
+            readings.append([await call.awaited() for call in reads])
+            time.sleep(_READ_INTERVAL_SECONDS)  # Not asyncio's, which would skip turns of the loop.
+        for outcome in await racing:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return Race(racing.result(), readings)
+    finally:
+        loop.set_default_executor(ThreadPoolExecutor())
+        pool.shutdown(wait=False)
+
+
+class _YieldingPool(ThreadPoolExecutor):
+    """Its threads give way at each line of the saver's own code, which opens every race window."""
+
+    def __init__(self, driver: Driver, threads: int) -> None:
+        super().__init__(threads)
+        modules = {inspect.getmodule(base) for base in type(driver.saver).__mro__}
+        self._files = {getattr(module, "__file__", None) for module in modules}
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return super().submit(self._yielding()(fn), *args, **kwargs)
+
+    @contextmanager
+    def _yielding(self) -> Iterator[None]:
+        pauses: dict[tuple[str, int], int] = {}
+
+        def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            place = frame.f_code.co_filename, frame.f_lineno
+            if place[0] not in self._files:
+                return None
+            if event == "line" and pauses.setdefault(place, 0) < _PAUSES_PER_LINE:
+                pauses[place] += 1
+                time.sleep(_PAUSE_SECONDS)
+            return trace
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)

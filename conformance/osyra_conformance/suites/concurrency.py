@@ -1,0 +1,127 @@
+"""Calls that overlap, as they do whenever a graph has parallel nodes or a server has two users."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+from osyra_conformance.checks import Suite
+from osyra_conformance.driver import Driver, config
+from osyra_conformance.ledger import Ledger, key_of
+from osyra_conformance.model import Row
+from osyra_conformance.problems import Corruption
+from osyra_conformance.racing import race
+from osyra_conformance.trial import Trial
+
+suite = Suite("concurrency", capability="concurrency", position=90)
+
+_WRITERS = 6
+_LOST_UPDATE = "A read-modify-write without a lock, a transaction or a version check."
+
+
+def _rounds(trial: Trial) -> range:
+    return range(2 + trial.settings.profile.effort // 2)
+
+
+def _race_on_one_thread(trial: Trial, drivers: Sequence[Driver]) -> None:
+    """Tasks write, subgraphs and rival runs put, and the next checkpoint arrives, all at once."""
+    ledger, thread = Ledger(drivers[0]), trial.thread()
+    heads = [ledger.put(thread, ns=ns) for ns in ("", "child:1", "child:2")]
+    for _ in _rounds(trial):
+        turns = cycle(drivers)
+        with ledger.deferred() as puts:
+            for ledger.driver, head in zip(turns, heads, strict=False):
+                ledger.put(head)
+            rivals = [ledger.draft(head) for head in heads]
+            heads = [ledger.store(row) for ledger.driver, row in zip(turns, rivals, strict=False)]
+        race(puts)
+        following = ledger.draft(heads[0])
+        with ledger.deferred() as mixed:
+            ledger.store(following)
+            for task, ledger.driver in zip(range(_WRITERS - 1), turns, strict=False):
+                ledger.write(following if task % 2 else heads[0], ("text", task), task=task)
+        race(mixed)
+        heads[0] = following
+        for head in heads:
+            ledger.expect_get(thread, head.key.ns)
+    for ledger.driver in drivers:
+        ledger.verify()
+
+
+@suite.check(
+    impact="Parallel tool calls lose results, and run again on resume.", cause=_LOST_UPDATE
+)
+def parallel_tasks(trial: Trial) -> None:
+    """Tasks that write to one checkpoint at once all keep their writes, and retries add none."""
+    ledger = Ledger(trial.driver)
+    for row in ledger.chain(trial.thread(), len(_rounds(trial))):
+        with ledger.deferred() as writes:
+            for task in (*range(_WRITERS - 1), 0):
+                ledger.write(row, ("text", [task]), ("other", task), task=task)
+        race(writes)
+    ledger.verify()
+
+
+@suite.check(
+    impact="Parallel subgraphs, or two runs on one thread, lose checkpoints.", cause=_LOST_UPDATE
+)
+def one_thread(trial: Trial) -> None:
+    """Checkpoints and writes that reach one thread at once are all kept."""
+    _race_on_one_thread(trial, [trial.driver])
+
+
+@suite.check(
+    impact="Under load, runs fail with 'database is locked' or get another user's state.",
+    cause="A connection, cursor or attribute shared without a lock, or no wait for a busy store.",
+)
+def many_threads(trial: Trial) -> None:
+    """Different threads can be written and read at once."""
+    ledger = Ledger(trial.driver)
+    heads: Sequence[Row | str] = [trial.thread() for _ in range(_WRITERS)]
+    for _ in _rounds(trial):
+        with ledger.deferred() as puts:
+            heads = rows = [ledger.put(head) for head in heads]
+        race(puts)
+        with ledger.deferred() as writes:
+            for row in rows:
+                ledger.write(row, ("text", row.key.id))
+        race(writes)
+    reads = [trial.driver.prepare("get_tuple", config(row.key.thread)) for row in rows]
+    for row, found in zip(rows, race(reads).results, strict=True):
+        ledger.compare("a concurrent get_tuple", found, row)
+    ledger.verify()
+
+
+@suite.check(
+    impact="get_state during a run shows an empty or half-written state, or raises.",
+    cause="A checkpoint becomes visible before its values do, or a file is rewritten in place.",
+)
+def readers_during_writes(trial: Trial) -> None:
+    """While a checkpoint is being put, readers see all of it or none of it."""
+    ledger, thread = Ledger(trial.driver), trial.thread()
+    row = ledger.put(thread)
+    reads = [trial.driver.prepare(method, config(thread)) for method in ("get_tuple", "list")]
+    for step in _rounds(trial):
+        earlier = row
+        with ledger.deferred() as put:
+            row = ledger.put(earlier, {name: [step] for name in "abc"})
+        for latest, listed in race(put, reads).readings:
+            for method, found in (("get_tuple", latest), ("list", next(iter(listed), None))):
+                is_new = found is not None and key_of(found.config) == row.key
+                ledger.compare(f"{method} during a put", found, row if is_new else earlier)
+            if len(listed) < step + 1:
+                raise Corruption(
+                    "list during a put lost checkpoints", str(step + 1), str(len(listed))
+                )
+    ledger.verify()
+
+
+@suite.check(
+    capability="two instances",
+    impact="With two workers or replicas, turns are lost or runs fail with lock errors.",
+    cause=f"{_LOST_UPDATE} A lock inside one saver object does not protect against another.",
+)
+def two_instances(trial: Trial) -> None:
+    """Two savers that write to one thread at once lose nothing."""
+    drivers = [trial.driver, trial.second_instance()]
+    for driver in drivers:
+        Ledger(driver).put(trial.thread())  # Some savers set up their tables on first use.
+    _race_on_one_thread(trial, drivers)

@@ -1,0 +1,109 @@
+"""Async methods must let the rest of the process run."""
+
+import asyncio
+import socket
+import sys
+import time
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from osyra_conformance.checks import Suite
+from osyra_conformance.driver import Call, Mode, config
+from osyra_conformance.journal import Entry
+from osyra_conformance.ledger import Ledger
+from osyra_conformance.problems import Refusal
+from osyra_conformance.trial import Trial
+from osyra_langgraph.compat import Feature
+
+suite = Suite("event_loop", capability="event loop", position=100)
+
+# A busy machine stalls some calls; only a saver that blocks stalls every one.
+_ATTEMPTS = 8
+_STALL_SECONDS = 0.04
+_THREAD_WAITS = ("Future.result", "Queue.get")
+
+
+@suite.check(
+    impact="Every request in the process stands still while one checkpoint is saved.",
+    cause="An async method calls the sync client. Use an async client or asyncio.to_thread.",
+    each_mode=False,
+)
+def not_blocked(trial: Trial) -> None:
+    """Async methods do not sleep, wait on a blocking socket or stall on the event loop."""
+    trial.need_modes(Mode.ASYNC)
+    ledger = Ledger(trial.drivers[-1])
+    blocked: dict[str, str] | None = None
+    for _ in range(_ATTEMPTS):
+        evidence = {}
+        for call in _one_of_each(ledger, trial.thread()):
+            with trial.journal.calling(call.entry):
+                evidence[call.entry.name] = trial.portal.call(_watch, call)
+        blocked = {name: evidence[name] for name in blocked or evidence if evidence[name]}
+        if not blocked:
+            return
+    for name, what in (blocked or {}).items():
+        raise Refusal(f"{name} blocks the event loop", "it awaits", f"{what}, on every attempt")
+
+
+def _one_of_each(ledger: Ledger, thread: str) -> list[Call]:
+    with ledger.deferred() as calls:
+        ledger.write(ledger.put(thread), ("text", "pending"))
+        calls += [ledger.driver.prepare(method, config(thread)) for method in ("get_tuple", "list")]
+        if Feature.DELETE_THREAD.available:
+            ledger.delete_thread(thread)
+    return calls
+
+
+async def _watch(call: Call) -> str:
+    """Make the call, and say how it blocked the loop, if it did."""
+    seen: list[str] = []
+
+    def profile(frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call" and _blocks(function):
+            seen.append(f"{function.__qualname__}() in {frame.f_code.co_name}")
+        elif event == "call" and _waits_for_thread(frame):
+            seen.append("a wait for another thread")
+
+    previous = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        task, longest = asyncio.ensure_future(call.awaited()), 0.0
+        while not task.done():
+            before = time.perf_counter()
+            await asyncio.wait([task], timeout=0.001)
+            longest = max(longest, time.perf_counter() - before)
+        task.result()
+    finally:
+        sys.setprofile(previous)
+    stall = f"the loop stood still for {longest * 1000:.0f} ms" if longest > _STALL_SECONDS else ""
+    return seen[0] if seen else stall
+
+
+def _blocks(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, socket.socket):
+        return bool(function.__name__.startswith("recv")) and owner.gettimeout() != 0
+    return function is time.sleep
+
+
+def _waits_for_thread(frame: FrameType) -> bool:
+    caller = frame.f_back.f_code.co_qualname if frame.f_back else ""
+    return frame.f_code.co_qualname == "Condition.wait" and caller in _THREAD_WAITS
+
+
+@suite.check(
+    impact="graph.get_state() inside a coroutine freezes the whole process.",
+    cause="A sync method waits for the event loop that it was called from. It should raise.",
+    needs=[Feature.LOOP_GUARD],
+    each_mode=False,
+)
+def sync_read(trial: Trial) -> None:
+    """A sync read from the saver's own event loop answers or raises; it does not hang."""
+    trial.need_modes(*Mode)
+    row = Ledger(trial.driver).put(trial.thread())
+    for method in ("get_tuple", "list"):
+        call = trial.driver.prepare(method, row.config)
+        trial.journal.remark(f"from a coroutine: {call.entry}")
+        with trial.journal.calling(Entry(f"{call.entry.name} on the loop")), suppress(Refusal):
+            trial.portal.call(call.directly)

@@ -1,0 +1,86 @@
+"""More of everything than a backend returns in one page."""
+
+from itertools import cycle
+
+from osyra_conformance.checks import Suite
+from osyra_conformance.ledger import Ledger
+from osyra_conformance.trial import Trial
+from osyra_langgraph.compat import Feature
+
+suite = Suite("scale", capability="long threads", position=70)
+
+_PAST_LARGE_PAGES = 1050  # Pages of 1,000 and 1,024 are common.
+_PAST_SMALL_PAGES = 130
+_CAPPED = "A query returns one page, and the saver does not ask for the next."
+
+
+@suite.check(
+    impact="Long conversations lose their beginning, resume from the middle or survive deletion.",
+    cause=_CAPPED,
+    each_mode=False,
+    patience=8,
+    quick=False,
+)
+def long_history(trial: Trial) -> None:
+    """A thread of 1,050 checkpoints is listed, searched, replayed and deleted whole."""
+    ledger, thread = Ledger(trial.driver), trial.thread()
+    rows = [ledger.put(thread, {"kept": ["from the start"]})]
+    ledger.write(rows[0], ("delta", "from the start"))
+    for _, ledger.driver in zip(range(_PAST_LARGE_PAGES), cycle(trial.drivers), strict=False):
+        rows.append(ledger.put(rows[-1]))
+    ledger.write(rows[-2], ("delta", "from the end"))
+    for ledger.driver in trial.drivers:
+        ledger.expect_get(thread)
+        ledger.expect_get(*rows[0].key)
+        ledger.expect_list(thread)
+        ledger.expect_list(thread, limit=_PAST_LARGE_PAGES - 10)
+        ledger.expect_list(thread, filter={"source": "input"}, limit=1)
+        ledger.expect_list(thread, before=rows[2])
+        if Feature.DELTA_CHANNEL.available:
+            ledger.expect_delta_history(rows[-1], "delta")
+    if Feature.DELETE_THREAD.available:
+        ledger.delete_thread(thread)
+        ledger.expect_list(thread)
+
+
+@suite.check(
+    impact="A wide fan-out loses results, and its tasks run again on resume.",
+    cause=_CAPPED,
+    patience=4,
+    quick=False,
+)
+def many_writes(trial: Trial) -> None:
+    """A checkpoint keeps over a thousand writes, from many tasks or from one."""
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread())
+    for task in range(_PAST_SMALL_PAGES):
+        ledger.write(row, ("text", task), task=task)
+    ledger.write(row, *(("text", n) for n in range(_PAST_LARGE_PAGES)), task=_PAST_SMALL_PAGES)
+    ledger.verify()
+    if Feature.DELETE_THREAD.available:
+        ledger.delete_thread(row.key.thread)
+        ledger.store(row)
+        ledger.verify()
+
+
+@suite.check(
+    impact="Large graphs lose channels or subgraphs, and old threads drop out of the store.",
+    cause=f"{_CAPPED} Or a bounded cache is the only copy.",
+    patience=4,
+    quick=False,
+)
+def many_names(trial: Trial) -> None:
+    """Over a hundred channels, namespaces and threads are all kept."""
+    ledger, thread = Ledger(trial.driver), trial.thread()
+    wide = ledger.put(thread, {f"channel{n}": [n] for n in range(_PAST_SMALL_PAGES)})
+    rows = [ledger.put(wide)]
+    for number in range(_PAST_SMALL_PAGES):
+        ledger.put(thread, ns=f"child:{number}")
+        rows.append(ledger.put(trial.thread(), owner=thread))
+    for row in rows:
+        ledger.expect_get(row.key.thread)
+    ledger.expect_list(thread, None)
+    ledger.expect_list(None, None, filter={"owner": thread})
+    if Feature.DELETE_THREAD.available:
+        ledger.delete_thread(thread)
+        ledger.expect_list(thread, None)

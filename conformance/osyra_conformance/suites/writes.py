@@ -1,0 +1,117 @@
+"""Pending writes: what tasks have produced since a checkpoint."""
+
+from osyra_conformance.checks import Suite
+from osyra_conformance.ledger import Ledger
+from osyra_conformance.model import SPECIAL_CHANNELS
+from osyra_conformance.trial import Trial
+from osyra_langgraph.compat import Feature
+
+suite = Suite("writes", capability="pending writes", position=20)
+
+
+@suite.check(
+    impact="After an interrupt or a crash, finished tasks run again and repeat their side effects.",
+    cause="A read method leaves writes out, or their key lacks the thread, namespace, "
+    "checkpoint or task.",
+)
+def round_trip(trial: Trial) -> None:
+    """Writes come back with their own checkpoint and no other, through every read method."""
+    ledger, thread = Ledger(trial.driver), trial.thread()
+    first = ledger.put(thread)
+    ledger.verify()  # Fills any cache that put_writes forgets to clear.
+    ledger.write(first, ("text", "one"), ("branch:to:next", None), task=1)
+    ledger.write(first, ("text", "one"), task=2, path="~__pregel_pull, other")
+    ledger.verify()
+    second = ledger.put(first)
+    ledger.write(second, ("text", "two"), task=1)
+    ledger.write(ledger.put(thread, ns="child:1", id=first.key.id), ("text", "child"), task=1)
+    ledger.write(ledger.put(trial.thread(), id=first.key.id), ("text", "stranger"), task=1)
+    ledger.put(second)
+    ledger.write(first, ("text", "late"), task=3)
+    ledger.verify()
+
+
+@suite.check(
+    impact="A node's updates, or its Send packets, are dropped or applied out of order.",
+    cause="Writes are keyed by channel or value, or their index is sorted as text.",
+)
+def order_within_task(trial: Trial) -> None:
+    """A task's writes all come back, in order, also when they repeat a channel or a value."""
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread())
+    ledger.write(row, *(("zab"[index % 3], index // 6) for index in range(120)))
+    ledger.verify()
+
+
+@suite.check(
+    impact="An interrupt or a finished task is lost whenever its write overtakes the checkpoint.",
+    cause="put_writes needs the checkpoint to exist, or put starts it with no writes.",
+)
+def before_checkpoint(trial: Trial) -> None:
+    """Writes that arrive before their checkpoint are kept."""
+    ledger = Ledger(trial.driver)
+    row = ledger.draft(trial.thread())
+    for _ in range(2):
+        ledger.write(row, ("text", "early"), task=1)
+        ledger.write(row, (SPECIAL_CHANNELS[-1], "early"), task=2)
+        ledger.expect_get(row.key.thread)
+        ledger.expect_list(row.key.thread)
+        ledger.store(row)
+        ledger.verify()
+        row = ledger.draft(row)
+
+
+@suite.check(
+    impact="A resumed run applies a task's output twice, or another output than it streamed.",
+    cause="Ordinary writes are appended or overwritten; insert them only if the slot is free.",
+    needs=[Feature.FIRST_WRITE_WINS],
+)
+def first_stays(trial: Trial) -> None:
+    """A repeated ordinary write changes nothing, while new slots in its batch are added."""
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread())
+    for batch in (
+        [("text", "first")],
+        [("text", "first")],
+        [("text", "second")],
+        [("other", "third"), ("text", "added")],
+        [("text", "fourth"), (SPECIAL_CHANNELS[-1], "added")],
+    ):
+        ledger.write(row, *batch)
+        ledger.verify()
+
+
+@suite.check(
+    impact="A second interrupt shows the first one's question, or an error erases a result.",
+    cause="The index of a write ignores WRITES_IDX_MAP, or special writes are not upserted.",
+)
+def special_slots(trial: Trial) -> None:
+    """Errors, interrupts and resumes have slots of their own, in which the last write stays."""
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread())
+    ledger.write(row, ("text", "before"), task=1)
+    for channel in SPECIAL_CHANNELS:
+        ledger.write(row, (channel, ["first"]), task=1)
+        ledger.write(row, (channel, ["first"]), task=2)
+    ledger.write(row, ("text", "after"), task=2)
+    ledger.write(row, (SPECIAL_CHANNELS[-1], ["mixed"]), ("text", "mixed"), task=3)
+    ledger.verify()
+    if Feature.FIRST_WRITE_WINS.available:
+        for channel in SPECIAL_CHANNELS:
+            ledger.write(row, (channel, ["second"]), task=1)
+        ledger.write(row, *((channel, ["third"]) for channel in SPECIAL_CHANNELS), task=2)
+        ledger.verify()
+
+
+@suite.check(
+    impact="A run fails when a task's writes are all filtered out.",
+    cause="A bulk insert that refuses an empty list.",
+)
+def empty_batch(trial: Trial) -> None:
+    """`put_writes` accepts an empty list, which changes nothing."""
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread())
+    ledger.write(row, task=1)
+    ledger.write(row, ("text", "kept"), task=1)
+    ledger.write(row, task=1)
+    ledger.verify()
