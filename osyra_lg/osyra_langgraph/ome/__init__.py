@@ -1,0 +1,1 @@
+"""OSYRA Memory: its entries, wire protocol, client, signers and bundles."""

@@ -1,0 +1,198 @@
+"""The one place that talks to OME. It never retries; that is up to its callers."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, Self, cast
+
+import grpc
+from google.protobuf.message import Message
+
+from osyra_langgraph.errors import AccessError, OmeError, RejectedError, UnavailableError
+from osyra_langgraph.ome import ome_pb2 as pb
+from osyra_langgraph.ome.model import (
+    MAX_REQUEST_BYTES,
+    Claim,
+    Entry,
+    Status,
+    conversation_order,
+    decode_entry,
+)
+from osyra_langgraph.ome.ome_pb2_grpc import OmeStub
+from osyra_langgraph.ome.proof import GRANT_ERROR, PROOF_HEADER, RETRY_AFTER_HEADER, prove
+from osyra_langgraph.ome.settings import Endpoint, Environment, Identity
+
+SIZE_LIMITS = (
+    ("grpc.max_send_message_length", 2 * MAX_REQUEST_BYTES),
+    ("grpc.max_receive_message_length", 2 * MAX_REQUEST_BYTES),
+)
+_CHANNEL_OPTIONS = (
+    *SIZE_LIMITS,
+    ("grpc.enable_retries", 0),
+    # gRPC's own pause between connection attempts would otherwise grow to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_BULK_TIMEOUT = 120.0
+_ERRORS = {
+    grpc.StatusCode.INVALID_ARGUMENT: RejectedError,
+    grpc.StatusCode.NOT_FOUND: RejectedError,
+    grpc.StatusCode.UNAUTHENTICATED: AccessError,
+    grpc.StatusCode.PERMISSION_DENIED: AccessError,
+}
+
+_first_user_pid: int | None = None
+
+
+def usable_in_this_process() -> bool:
+    """False in a child forked after its parent used gRPC, where a call may hang."""
+    return _first_user_pid in (None, os.getpid())
+
+
+class StoredEntry(NamedTuple):
+    key: str
+    status: Status
+    entry: Entry | None
+    digest: bytes
+
+
+class OmeClient:
+    def __init__(self, endpoint: Endpoint, identity: Identity, timeout: float = 10.0) -> None:
+        self.endpoint = endpoint
+        self.identity = identity
+        self._timeout = timeout
+        self._channel: grpc.Channel | None = None
+        self._stub: Any = None
+
+    @classmethod
+    def from_env(cls, workspace_id: str | None = None, env: Environment = os.environ) -> Self:
+        return cls(Endpoint.resolve(env=env), Identity.resolve(workspace_id, env=env))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancel calls under way. The next call connects again."""
+        channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
+
+    def create_claim(self, claim: bytes) -> pb.Tally:
+        return cast(pb.Tally, self._call("CreateClaim", pb.CreateClaimRequest(claim=claim)))
+
+    def create_claims(self, claims: Sequence[bytes]) -> list[OmeError | None]:
+        """One call for each claim, all under way at once. Gives each one's error, if any."""
+        calls: list[Any] = []
+        for claim in claims:
+            try:
+                method, arguments = self._prepare("CreateClaim", pb.CreateClaimRequest(claim=claim))
+                calls.append(method.future(**arguments))
+            except RejectedError as error:
+                calls.append(error)
+        return [self._outcome(call) for call in calls]
+
+    def put_records(self, records: Sequence[bytes]) -> None:
+        self._call("PutRecords", pb.PutRecordsRequest(records=records))
+
+    def report_adapter(self, report: pb.AdapterReport) -> None:
+        self._call("ReportAdapter", report, timeout=1.0)
+
+    def import_bundle(self, bundle: bytes) -> pb.Tally:
+        request = pb.ImportBundleRequest(bundle=bundle)
+        return cast(pb.Tally, self._call("ImportBundle", request, _BULK_TIMEOUT))
+
+    def claims(self, tag: str | pb.TagQuery) -> Iterator[Claim]:
+        """Live claims, tag by tag, in conversation order. A string is an exact tag."""
+        found = (cast(Claim, stored.entry) for stored in self._list(tag, everything=False))
+        for _, claims in groupby(found, itemgetter("tag")):
+            yield from sorted(claims, key=conversation_order)
+
+    def entries(self, tag: str | pb.TagQuery) -> Iterator[StoredEntry]:
+        """Claims, records and the tombstones of both."""
+        return self._list(tag, everything=True)
+
+    def tombstone(self, request: pb.TombstoneRequest) -> pb.TombstoneResult:
+        return cast(pb.TombstoneResult, self._call("Tombstone", request, _BULK_TIMEOUT))
+
+    def metrics(self, since_ms: int) -> pb.Metrics:
+        return cast(pb.Metrics, self._call("GetMetrics", pb.MetricsRequest(since_ms=since_ms)))
+
+    def describe_signer(self, signer_did: str) -> pb.SignerState:
+        request = pb.SignerRequest(signer_did=signer_did)
+        return cast(pb.SignerState, self._call("DescribeSigner", request))
+
+    def root(self) -> pb.Root:
+        return cast(pb.Root, self._call("GetRoot", pb.Empty(), _BULK_TIMEOUT))
+
+    def prove_inclusion(self, digest: bytes, size: int) -> pb.InclusionProof:
+        request = pb.InclusionRequest(digest=digest, size=size)
+        return cast(pb.InclusionProof, self._call("ProveInclusion", request, _BULK_TIMEOUT))
+
+    def _list(self, tag: str | pb.TagQuery, everything: bool) -> Iterator[StoredEntry]:
+        query = pb.TagQuery(exact=tag) if isinstance(tag, str) else tag
+        request = pb.ListRequest(tag=query, everything=everything)
+        while True:
+            page = self._call("ListByTag", request)
+            for stored in page.entries:
+                entry = decode_entry(stored.data) if stored.data else None
+                yield StoredEntry(stored.key, stored.status, entry, stored.digest)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _call(self, name: str, request: Message, timeout: float | None = None) -> Any:
+        method, arguments = self._prepare(name, request, timeout)
+        try:
+            return method(**arguments)
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+
+    def _prepare(
+        self, name: str, request: Message, timeout: float | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        # gRPC would report this with the status that also means "rate-limited".
+        if (size := request.ByteSize()) > MAX_REQUEST_BYTES + 1024:
+            raise RejectedError(f"The request has {size:,} bytes; OME takes {MAX_REQUEST_BYTES:,}.")
+        if self._channel is None:
+            self._channel = self._connect()
+            self._stub = cast(Any, OmeStub)(self._channel)
+        proof = prove(self.identity, name, request).SerializeToString()
+        return getattr(self._stub, name), {
+            "request": request,
+            "timeout": timeout or self._timeout,
+            "metadata": ((PROOF_HEADER, proof),),
+        }
+
+    def _connect(self) -> grpc.Channel:
+        global _first_user_pid
+        _first_user_pid = _first_user_pid or os.getpid()
+        if self.endpoint.tls:
+            credentials = grpc.ssl_channel_credentials(self.endpoint.ca_certificates)
+            return grpc.secure_channel(self.endpoint.target, credentials, _CHANNEL_OPTIONS)
+        # Plain text must not leave this machine through a proxy named in the environment.
+        options = (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0))
+        return grpc.insecure_channel(self.endpoint.target, options)
+
+    def _outcome(self, call: Any) -> OmeError | None:
+        if isinstance(call, OmeError):
+            return call
+        return self._translate(error) if (error := call.exception()) else None
+
+    def _translate(self, error: Any) -> OmeError:
+        code, details = error.code(), error.details() or ""
+        if kind := _ERRORS.get(code):
+            if GRANT_ERROR in details:
+                details += f" See `osyra iam describe-signer-did {self.identity.signer_did}`."
+            return kind(f"OME refused the request: {details}")
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            pause_ms = dict(error.trailing_metadata() or ()).get(RETRY_AFTER_HEADER, "")
+            pause = int(pause_ms) / 1000 if pause_ms.isdecimal() else 0.0
+            return UnavailableError(f"OME is rate-limiting: {details}", pause)
+        return UnavailableError(
+            f"OME at {self.endpoint.target} did not answer ({code.name}): {details}"
+        )
