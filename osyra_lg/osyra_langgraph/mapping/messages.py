@@ -1,0 +1,227 @@
+"""Reads one message, in any shape that a graph may hold it."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from unicodedata import is_normalized, normalize
+
+from osyra_langgraph.mapping.values import plain, storable, to_json
+
+UNREADABLE = "unreadable"
+REMOVAL = "remove"
+_KINDS = {
+    **dict.fromkeys(("human", "user", "HumanMessageChunk"), "human"),
+    **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "ai"),
+    **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
+    **dict.fromkeys(("tool", "ToolMessageChunk"), "tool"),
+    **dict.fromkeys(("function", "FunctionMessageChunk"), "function"),
+    **dict.fromkeys(("chat", "ChatMessageChunk"), "chat"),
+    REMOVAL: REMOVAL,
+}
+# Content blocks that are tool calls, and the field that holds their arguments.
+_CALL_BLOCKS = {
+    "tool_use": "input",
+    "server_tool_use": "input",
+    "mcp_tool_use": "input",
+    "custom_tool_call": "input",
+    "tool_call": "args",
+    "tool_call_chunk": "args",
+    "invalid_tool_call": "args",
+    "server_tool_call": "args",
+    "function_call": "arguments",
+}
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_TIME_FIELDS = ("created_at", "created", "timestamp")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+
+
+class ToolCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: str
+
+
+class Block(NamedTuple):
+    """A content block that is not text."""
+
+    type: str
+    json: str
+
+
+class Message(NamedTuple):
+    """All that claims depend on. Two messages are the same if these are equal."""
+
+    id: str | None
+    kind: str
+    text: str
+    # A chat message's role, or the tool or function that a result comes from.
+    name: str | None = None
+    calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    status: str | None = None
+    blocks: tuple[Block, ...] = ()
+    created_at: int | None = None
+
+
+def read_message(item: Any) -> Message:
+    if type(item) is Message:
+        return item
+    fields = fields_of(item)
+    role = _role(fields)
+    content = fields.get("content") or ""
+    if role is None or not isinstance(content, str | list | tuple):
+        return Message(None, UNREADABLE, to_json(item))
+    kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
+    text, call_blocks, blocks = _split_content(content, kind == "ai")
+    is_tool = kind == "tool"
+    name = role if kind == "chat" else fields.get("name") if is_tool or kind == "function" else None
+    return Message(
+        _label(fields.get("id")),
+        kind,
+        normalize("NFC", storable(text)),
+        _label(name),
+        _tool_calls(fields, call_blocks) if kind == "ai" else (),
+        _label(fields.get("tool_call_id")) if is_tool else None,
+        _label(fields.get("status") or "success") if is_tool else None,
+        blocks,
+        _created_at(fields),
+    )
+
+
+def fields_of(item: Any) -> dict[str, Any]:
+    if isinstance(item, dict):
+        return item["kwargs"] if "lc" in item and isinstance(item.get("kwargs"), dict) else item
+    if isinstance(item, str):
+        return {"type": "human", "content": item}
+    if isinstance(item, list | tuple) and len(item) == 2:
+        return {"role": item[0], "content": item[1]}
+    return getattr(item, "__dict__", {})
+
+
+def looks_like_messages(value: Any) -> bool:
+    """For a channel that may hold anything. Bare strings alone prove nothing."""
+    if not isinstance(value, list) or all(isinstance(item, str) for item in value):
+        return False
+    return all(
+        "content" in fields and (_role(fields) in _KINDS or fields.get("type") == "chat")
+        for fields in map(fields_of, value)
+    )
+
+
+def epoch_ms(moment: Any) -> int | None:
+    """From a datetime, ISO 8601 text, or seconds or milliseconds since 1970."""
+    try:
+        if isinstance(moment, str):
+            moment = datetime.fromisoformat(moment)
+        if isinstance(moment, datetime):
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        milliseconds = int(moment if moment > 1e11 else moment * 1000)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return milliseconds if 1e11 < milliseconds < 1e13 else None
+
+
+def _role(fields: dict[str, Any]) -> str | None:
+    kind = fields.get("type")
+    if isinstance(kind, str) and _KINDS.get(kind, "chat") != "chat":
+        return kind
+    role = fields.get("role") or ("content" in fields and kind)
+    return role if isinstance(role, str) else None
+
+
+def _label(value: Any) -> str | None:
+    return None if value is None or value == "" else storable(str(plain(value)))
+
+
+def _split_content(
+    content: Any, may_call: bool
+) -> tuple[str, list[dict[str, Any]], tuple[Block, ...]]:
+    if isinstance(content, str):
+        return content, [], ()
+    texts, calls, others = [], [], []
+    for block in content:
+        kind = str(block.get("type", "unknown")) if isinstance(block, dict) else "unknown"
+        if isinstance(block, str):
+            texts.append(block)
+        elif kind in _TEXT_BLOCKS and isinstance(block.get("text"), str):
+            texts.append(block["text"])
+        elif may_call and kind in _CALL_BLOCKS:
+            calls.append(block)
+        else:
+            others.append(Block(storable(kind), to_json(block)))
+    return "".join(texts), calls, tuple(others)
+
+
+def _tool_calls(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> tuple[ToolCall, ...]:
+    listed = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
+    extra = _section(fields, "additional_kwargs")
+    calls = [_listed_call(call) for call in listed or extra.get("tool_calls") or ()]
+    # Providers often repeat a listed call as `function_call` or as a content block.
+    unmatched = calls.copy()
+    if isinstance(legacy := extra.get("function_call") or fields.get("function_call"), dict):
+        call = _call(None, legacy.get("name"), legacy.get("arguments"))
+        if not any(_is_repeat(call, other) for other in calls):
+            calls.append(call)
+    for call in _block_calls(blocks):
+        if twin := next((other for other in unmatched if _is_repeat(call, other)), None):
+            unmatched.remove(twin)
+        else:
+            calls.append(call)
+    return tuple(calls)
+
+
+def _is_repeat(call: ToolCall, other: ToolCall) -> bool:
+    return call.id == other.id if call.id else call[1:] == other[1:]
+
+
+def _listed_call(call: Any) -> ToolCall:
+    call = plain(call) if type(call) is not dict else call
+    if not isinstance(call, dict):
+        return _call(None, None, call)
+    if isinstance(function := call.get("function"), dict):
+        return _call(call.get("id"), function.get("name"), function.get("arguments"))
+    return _call(call.get("id"), call.get("name"), call.get("args"))
+
+
+def _block_calls(blocks: list[dict[str, Any]]) -> Iterator[ToolCall]:
+    for block in blocks:
+        call_id = block.get("call_id") or block.get("id")
+        yield _call(call_id, block.get("name"), block.get(_CALL_BLOCKS[block["type"]]))
+
+
+def _call(call_id: Any, name: Any, arguments: Any) -> ToolCall:
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments, strict=False)
+    body = to_json(arguments)
+    if not is_normalized("NFC", body):
+        body = _normalized_json(body)
+    return ToolCall(_label(call_id), _label(name) or "unknown", body)
+
+
+def _normalized_json(text: str) -> str:
+    """Normalize each string's value: on the text itself, `\\n` would merge with an accent."""
+
+    def normalized(literal: re.Match[str]) -> str:
+        value = normalize("NFC", json.loads(literal[0]))
+        readable = json.dumps(value, ensure_ascii=False)
+        return readable if is_normalized("NFC", readable) else json.dumps(value)
+
+    return _JSON_STRING.sub(normalized, text)
+
+
+def _created_at(fields: dict[str, Any]) -> int | None:
+    for section in ("response_metadata", "additional_kwargs"):
+        if details := _section(fields, section):
+            for name in _TIME_FIELDS:
+                if name in details and (moment := epoch_ms(details[name])):
+                    return moment
+    return None
+
+
+def _section(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    section = fields.get(name)
+    return section if isinstance(section, dict) else {}

@@ -1,0 +1,76 @@
+"""Custom state: every field of a checkpoint but its messages."""
+
+import json
+from typing import Any, NamedTuple
+
+from osyra_langgraph.mapping.values import byte_length, equal, to_json
+from osyra_langgraph.ome.model import Gap, digest
+
+MAX_FIELD_BYTES_IN_CLAIM = 65_536
+_MAX_STATE_BYTES_IN_CLAIM = 1 << 20
+_MAX_STATE_BYTES_IN_RECORD = 8 << 20
+
+
+class Field(NamedTuple):
+    version: Any
+    value: Any
+    json: str
+    size: int
+    digest: str
+    known: bool = True
+
+
+# A delta channel between snapshots, whose reducer we were not given.
+UNKNOWN_FIELD = Field(None, None, '{"omitted": "unknown reducer"}', 0, "", known=False)
+
+
+def read_field(value: Any, version: Any, before: Field | None) -> Field:
+    if before and version is not None and version == before.version and equal(value, before.value):
+        # Keeping the newer object makes the next comparison one of identity.
+        return before if value is before.value else before._replace(value=value)
+    text = to_json(value)
+    if before and before.json == text:
+        return before._replace(version=version, value=value)
+    return Field(version, value, text, byte_length(text), digest(text.encode()).hex())
+
+
+def state_for_claims(fields: dict[str, Field]) -> dict[str, str]:
+    left_out = _over_budget(fields, MAX_FIELD_BYTES_IN_CLAIM, _MAX_STATE_BYTES_IN_CLAIM)
+    return {
+        name: _stand_in(field) if name in left_out else field.json for name, field in fields.items()
+    }
+
+
+def state_changes(
+    fields: dict[str, Field], before: dict[str, Field]
+) -> tuple[dict[str, str | None], list[Gap]]:
+    changed = {
+        name: field
+        for name, field in fields.items()
+        if name not in before or before[name].json != field.json
+    }
+    changes: dict[str, str | None] = {name: None for name in before if name not in fields}
+    gaps: list[Gap] = []
+    left_out = _over_budget(changed, _MAX_STATE_BYTES_IN_RECORD, _MAX_STATE_BYTES_IN_RECORD)
+    for name, field in sorted(changed.items()):
+        changes[name] = _stand_in(field) if name in left_out else field.json
+        if name in left_out or not field.known:
+            reason = "oversized" if field.known else "unknown reducer"
+            gaps.append(
+                {"reason": reason, "field": name, "size": field.size, "digest": field.digest}
+            )
+    return changes, gaps
+
+
+def _over_budget(fields: dict[str, Field], each: int, total: int) -> set[str]:
+    """The fields to leave out, keeping the smallest."""
+    left_out = set()
+    for size, name in sorted((field.size, name) for name, field in fields.items()):
+        total -= size
+        if size > each or total < 0:
+            left_out.add(name)
+    return left_out
+
+
+def _stand_in(field: Field) -> str:
+    return json.dumps({"digest": field.digest, "omitted": "oversized", "size": field.size})

@@ -1,0 +1,73 @@
+"""Any state value as JSON, the same whether it comes from a running graph or from a store."""
+
+import json
+import math
+from base64 import b64encode
+from functools import cache
+from typing import Any
+
+from osyra_langgraph.mapping.serialized import Decoder
+
+_MAX_DEPTH = 200
+_encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=False).encode
+
+
+def to_json(value: Any) -> str:
+    return storable(_encode(plain(value)))
+
+
+def storable(text: str) -> str:
+    """Savers store a lone surrogate as `?`."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def byte_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def equal(left: Any, right: Any) -> bool:
+    try:
+        return left is right or bool(left == right)
+    except Exception:  # arrays, for one, refuse to be compared
+        return False
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if depth > _MAX_DEPTH:
+        return "<nested too deeply>"
+    if kind is dict:
+        return {
+            key if type(key) is str else _key(key): plain(item, depth + 1)
+            for key, item in value.items()
+        }
+    if kind is list or kind is tuple:
+        return [plain(item, depth + 1) for item in value]
+    if kind is float:
+        return value if math.isfinite(value) else str(value)
+    if kind is bytes or kind is bytearray:
+        return b64encode(value).decode()
+    return plain(_as_stored(value), depth + 1)
+
+
+def _key(key: Any) -> str:
+    simple = plain(key)
+    return simple if isinstance(simple, str) else _encode(simple)
+
+
+def _as_stored(value: Any) -> Any:
+    """Going through LangGraph's serializer gives what back-fill will find in the store."""
+    try:
+        return Decoder().loads(*_serializer().dumps_typed(value))
+    except Exception:
+        return str(value)
+
+
+@cache
+def _serializer() -> Any:
+    # Slow to import, and never needed for values that come from a store.
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+    return JsonPlusSerializer()

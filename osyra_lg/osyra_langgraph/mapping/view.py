@@ -1,0 +1,220 @@
+"""What a checkpoint holds: its messages and custom state, safe from later changes."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from osyra_langgraph.errors import UnreadableError
+from osyra_langgraph.mapping import channels
+from osyra_langgraph.mapping.checkpoint import FROM_PARENT, Address, Checkpoint
+from osyra_langgraph.mapping.conversation import (
+    EMPTY,
+    Conversation,
+    apply_writes,
+    read_conversation,
+)
+from osyra_langgraph.mapping.messages import epoch_ms, looks_like_messages
+from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.state import UNKNOWN_FIELD, Field, read_field
+
+_UNNAMED_CHANNELS = ("__root__", "__previous__")
+_UNKNOWN: Any = object()
+
+
+class MissingParentError(UnreadableError):
+    """A value builds on the parent checkpoint, which is not at hand."""
+
+
+@dataclass(slots=True)
+class View:
+    ns: str
+    id: str
+    parent_id: str | None
+    enclosing: Address | None
+    observed_at: int
+    step: int | None
+    source: str | None
+    delta_channels: frozenset[str]
+    messages_channel: str | None = None
+    conversation: Conversation = EMPTY
+    fields: dict[str, Field] = field(default_factory=dict)
+    # Whole values that a child's writes or transcript entries will build on.
+    carried: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.conversation.messages and not self.fields
+
+
+def view_of(
+    checkpoint: Checkpoint,
+    parent: View | None,
+    options: MappingOptions,
+    similar: View | None = None,
+) -> View:
+    """`similar` only saves work: what it already holds is not read again."""
+    step, source = checkpoint.metadata.get("step"), checkpoint.metadata.get("source")
+    view = View(
+        checkpoint.ns,
+        checkpoint.id,
+        checkpoint.parent_id,
+        checkpoint.enclosing,
+        epoch_ms(checkpoint.ts) or 0,
+        step if type(step) is int else None,
+        source if type(source) is str else None,
+        _delta_channels(checkpoint, parent),
+    )
+    known = similar if similar and (parent is None or parent.is_empty) else parent
+    view.messages_channel = _messages_channel(checkpoint, known, options)
+    if view.messages_channel:
+        view.conversation = _conversation(view, checkpoint, parent, known, options)
+    if options.include_custom_state:
+        _read_fields(view, checkpoint, parent, known, options)
+    return view
+
+
+def starts_subgraph(view: View, parent: View | None) -> bool:
+    """Whether `view` is best described by how it differs from its enclosing checkpoint."""
+    return bool(view.enclosing) and not view.is_empty and (parent is None or parent.is_empty)
+
+
+def _delta_channels(checkpoint: Checkpoint, parent: View | None) -> frozenset[str]:
+    inherited = parent.delta_channels if parent else frozenset()
+    named = [*(checkpoint.metadata.get("counters_since_delta_snapshot") or ())]
+    for name, value in checkpoint.values.items():
+        if type(value).__name__ in channels.SNAPSHOTS:
+            named.append(name)
+    return inherited if inherited.issuperset(named) else inherited.union(named)
+
+
+def _messages_channel(
+    checkpoint: Checkpoint, known: View | None, options: MappingOptions
+) -> str | None:
+    for name in (options.messages_key, "messages"):
+        if name in checkpoint.values or name in checkpoint.versions:
+            return name
+    for name in _UNNAMED_CHANNELS:
+        value = checkpoint.values.get(name)
+        if isinstance(value, list) and known and known.messages_channel == name:
+            return name
+        if looks_like_messages(value):
+            return name
+    return None
+
+
+def _conversation(
+    view: View,
+    checkpoint: Checkpoint,
+    parent: View | None,
+    known: View | None,
+    options: MappingOptions,
+) -> Conversation:
+    name = view.messages_channel or ""
+    earlier = known.conversation if known else EMPTY
+    if name in checkpoint.values or name in options.reducers:
+        return _read_list(
+            name, _value(name, view, checkpoint, parent, options), earlier, checkpoint
+        )
+    if name not in view.delta_channels:
+        raise UnreadableError(f"channel {name!r} has a version but no stored value")
+    seed, writes = checkpoint.recover(name)
+    overwritten, value, writes = channels.after_overwrite(writes)
+    if overwritten or seed is not FROM_PARENT:
+        start = _read_list(name, value if overwritten else _unwrapped(seed), earlier, checkpoint)
+    elif parent:
+        start = parent.conversation if parent.messages_channel == name else EMPTY
+    else:
+        raise MissingParentError(f"delta channel {name!r} builds on a checkpoint that is missing")
+    return apply_writes(start, writes)
+
+
+def _read_list(
+    name: str, value: Any, earlier: Conversation, checkpoint: Checkpoint
+) -> Conversation:
+    if value is None:
+        return EMPTY
+    if type(value) is not list:
+        if not isinstance(value, list | tuple) and type(value).__name__ != "deque":
+            raise UnreadableError(
+                f"channel {name!r} holds a {type(value).__name__}, not a list of messages"
+            )
+        value = list(value)
+    return read_conversation(value, earlier, checkpoint.live)
+
+
+def _read_fields(
+    view: View,
+    checkpoint: Checkpoint,
+    parent: View | None,
+    known: View | None,
+    options: MappingOptions,
+) -> None:
+    earlier = known.fields if known else {}
+    replayed = [name for name in view.delta_channels if name in checkpoint.versions]
+    for name in {*checkpoint.values, *replayed}:
+        if name == view.messages_channel or checkpoint.is_internal(name):
+            continue
+        value = _value(name, view, checkpoint, parent, options)
+        if value is _UNKNOWN:
+            view.fields[name] = UNKNOWN_FIELD
+        else:
+            view.fields[name] = read_field(value, checkpoint.versions.get(name), earlier.get(name))
+
+
+def _value(
+    name: str, view: View, checkpoint: Checkpoint, parent: View | None, options: MappingOptions
+) -> Any:
+    if name not in checkpoint.values:
+        value = _replayed(name, checkpoint, parent, options)
+    else:
+        value = checkpoint.values[name]
+        kind = type(value).__name__
+        if kind == channels.TRANSCRIPT_WRITE:
+            kept = _carried(name, parent)[: value.base] if value.base else []
+            value = kept + [entry.value for entry in value.entries]
+        elif kind == channels.TRANSCRIPT_REF:
+            value = _detached(checkpoint.recover(name).seed, checkpoint)
+        elif name in options.reducers or (
+            name in view.delta_channels and channels.reducer_of(name, options)
+        ):
+            value = _detached(_unwrapped(value), checkpoint)
+        else:
+            return _unwrapped(value)
+    view.carried[name] = value
+    return value
+
+
+def _replayed(
+    name: str, checkpoint: Checkpoint, parent: View | None, options: MappingOptions
+) -> Any:
+    reducer = channels.reducer_of(name, options)
+    if reducer is None:
+        return _UNKNOWN
+    seed, writes = checkpoint.recover(name)
+    overwritten, value, writes = channels.after_overwrite(writes)
+    if not overwritten and seed is FROM_PARENT:
+        value = _carried(name, parent)
+    elif not overwritten:
+        value = _detached(_unwrapped(seed), checkpoint)
+    if name in options.reducers:
+        return channels.reduce(name, reducer, value, writes)
+    # A reducer that was only assumed from the channel's name must not cost the messages.
+    fits = all(isinstance(part, dict) for part in (value or {}, *writes))
+    return channels.reduce(name, reducer, value or {}, writes) if fits else _UNKNOWN
+
+
+def _carried(name: str, parent: View | None) -> Any:
+    if parent is None:
+        raise MissingParentError(f"channel {name!r} builds on a checkpoint that is missing")
+    if name in parent.carried:
+        return parent.carried[name]
+    # The channel was an ordinary one until now, or empty.
+    return parent.fields[name].value if name in parent.fields else None
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.value if type(value).__name__ in channels.SNAPSHOTS else value
+
+
+def _detached(value: Any, checkpoint: Checkpoint) -> Any:
+    return deepcopy(value) if checkpoint.live else value
