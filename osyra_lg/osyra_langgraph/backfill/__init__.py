@@ -1,0 +1,1 @@
+"""Back-fill: from the threads in a checkpoint store to signed bundles."""

@@ -1,0 +1,1 @@
+"""Read-only access to checkpoint stores: SQLite, PostgreSQL, or any saver."""

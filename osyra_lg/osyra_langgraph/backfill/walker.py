@@ -1,0 +1,44 @@
+"""Walks a stored thread through the mapper."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from osyra_langgraph.backfill.stores.base import StoredThread, about
+from osyra_langgraph.errors import UnreadableError
+from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
+from osyra_langgraph.mapping.claims import Mapped, map_view
+from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.view import View, starts_subgraph, view_of
+
+
+def walk(
+    thread_id: str,
+    thread: StoredThread,
+    options: MappingOptions,
+    outside: Callable[[Address], Checkpoint | None] = lambda _: None,
+) -> Iterator[tuple[View, Mapped]]:
+    """Map each checkpoint, oldest first. `outside` finds ancestors that `thread` leaves out."""
+    children = Counter((link.ns, link.parent_id) for link in thread.links)
+    views: dict[Address, View] = {}
+
+    def view_at(address: Address) -> View | None:
+        if address not in views and (checkpoint := outside(address)):
+            views[address] = view_of(checkpoint, None, options)
+        return views.get(address)
+
+    for link in thread.links:
+        parent_address = (link.ns, link.parent_id or "")
+        try:
+            parent = view_at(parent_address) if link.parent_id not in (None, link.id) else None
+            checkpoint = thread.load(link)
+            view = view_of(checkpoint, parent, options, views.get(checkpoint.enclosing or ("", "")))
+            enclosing = view.enclosing if starts_subgraph(view, parent) else None
+            mapped = map_view(thread_id, view, parent, enclosing and view_at(enclosing), options)
+        except UnreadableError as error:
+            raise about(link, error) from error
+        yield view, mapped
+        # A view is needed until its last child, and a head for the subgraphs that it started.
+        views[link[:2]] = view
+        children[parent_address] -= 1
+        if children[parent_address] == 0:
+            views.pop(parent_address, None)
