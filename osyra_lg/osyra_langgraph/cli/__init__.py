@@ -1,0 +1,1 @@
+"""The `osyra` command: parsing and printing only. Commands import their work when run."""
