@@ -1,0 +1,255 @@
+"""Which claims a message list should give.
+
+This is a second, deliberately plain statement of the rules. It shares no code with the mapper, so
+that a fault in one shows as a disagreement with the other.
+"""
+
+import json
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from langchain_core import messages as lc
+
+_ROLES_BY_CLASS = {
+    lc.HumanMessage: "human",
+    lc.AIMessage: "ai",
+    lc.SystemMessage: "system",
+    lc.ToolMessage: "tool",
+    lc.FunctionMessage: "function",
+}
+_ROLE_SYNONYMS = {"user": "human", "assistant": "ai", "developer": "system"}
+_RESULT_ROLES = ("tool", "function")
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_CALL_BLOCKS = (
+    "tool_use",
+    "server_tool_use",
+    "mcp_tool_use",
+    "tool_call",
+    "server_tool_call",
+    "invalid_tool_call",
+    "function_call",
+)
+
+
+class Call(NamedTuple):
+    id: str | None
+    name: str
+    arguments: str
+
+
+class Message(NamedTuple):
+    """All of a message that its claims depend on."""
+
+    id: str | None
+    role: str
+    text: str
+    calls: tuple[Call, ...] = ()
+    other_blocks: tuple[str, ...] = ()
+    # The rest is set only on the result of a tool or function.
+    is_result: bool = False
+    name: str | None = None
+    call_id: str | None = None
+    status: str | None = None
+
+
+class Origin(NamedTuple):
+    """Where a message was introduced."""
+
+    checkpoint_ns: str
+    checkpoint_id: str
+    parent_checkpoint_id: str | None
+    message_seq: int
+
+
+class Claim(NamedTuple):
+    type: str
+    external_id: str | None
+    role: str
+    body: str
+    tool_call_id: str | None = None
+    tool_call_index: int | None = None
+    status: str | None = None
+
+
+class Expected(NamedTuple):
+    """A message in a checkpoint's list: its own claim, then one for each call."""
+
+    message: Message
+    origin: Origin
+    claims: tuple[Claim, ...]
+
+
+def expect(
+    messages: Sequence[Message],
+    place: tuple[str, str, str | None],
+    parent: Sequence[Expected] = (),
+    enclosing: Sequence[Expected] = (),
+) -> list[Expected]:
+    """The list at the checkpoint whose namespace, id and parent id are `place`.
+
+    `enclosing` is the list of the graph that called this subgraph.
+    """
+    with_id = {known.message: known for known in (*enclosing, *parent) if known.message.id}
+    positions = {id(known): position for position, known in enumerate(parent)}
+    call_names: dict[str | None, str] = {}
+    expected, unread = [], 0
+    for seq, message in enumerate(messages):
+        if message.id:
+            kept = with_id.get(message)
+        else:
+            later = (parent[position] for position in range(unread, len(parent)))
+            kept = next((known for known in later if known.message == message), None)
+        unread = max(unread, positions.get(id(kept), -1) + 1)
+        claims = kept.claims if kept else claims_of(message, call_names)
+        expected.append(kept or Expected(message, Origin(*place, seq), claims))
+        call_names |= {call.id: call.name for call in message.calls if call.id}
+    return expected
+
+
+def claims_of(message: Message, call_names: Mapping[str | None, str]) -> tuple[Claim, ...]:
+    """`call_names` gives the tool of each earlier call."""
+    if message.is_result:
+        role = f"{message.role}:{message.name or call_names.get(message.call_id, 'unknown')}"
+        text, call_id, status = message.text, message.call_id, message.status
+        return (Claim("memory.fact", message.id, role, text, call_id, status=status),)
+    claims = [Claim("memory.observation", message.id, message.role, message.text)]
+    for index, call in enumerate(message.calls):
+        external_id = message.id and f"{message.id}:call:{index}"
+        role = f"tool:{call.name}"
+        claims.append(Claim("memory.fact", external_id, role, call.arguments, call.id, index))
+    return tuple(claims)
+
+
+def identity(claim: Claim, origin: Origin) -> tuple[object, ...]:
+    """OME holds one claim for each of these within a thread."""
+    place = (origin.checkpoint_ns, origin.checkpoint_id, origin.message_seq, claim.tool_call_index)
+    return (claim.external_id or place, claim.role, claim.tool_call_id, claim.body)
+
+
+def is_skipped(claim: Claim, max_message_len: int) -> bool:
+    return len(claim.body.encode()) > max_message_len
+
+
+def message_channel(values: Mapping[str, Any], names: Sequence[str], key: str) -> str | None:
+    """Which of the channels `names` holds the conversation."""
+    for name in (key, "messages"):
+        if name in names:
+            return name
+    for name in ("__root__", "__previous__"):
+        value = values.get(name)
+        if isinstance(value, list | tuple) and any(map(_is_plainly_a_message, value)):
+            return name
+    return None
+
+
+def read(item: Any) -> Message:
+    """From a message object, or a dict, pair or string that stands for one."""
+    role, is_result, fields = _fields(item)
+    content = fields.get("content") or ""
+    blocks = content if isinstance(content, list | tuple) else [content]
+    texts = [block if isinstance(block, str) else _text_of(block) for block in blocks]
+    rest = [block for block, text in zip(blocks, texts, strict=True) if text is None]
+    call_blocks = [block for block in rest if role == "ai" and _type_of(block) in _CALL_BLOCKS]
+    message = Message(
+        _label(fields.get("id")),
+        _storable(role),
+        _normal("".join(text for text in texts if text)),
+        tuple(_calls(fields, call_blocks)) if role == "ai" else (),
+        tuple(_as_json(block) for block in rest if block not in call_blocks),
+    )
+    if not is_result:
+        return message
+    return message._replace(
+        is_result=True,
+        name=_label(fields.get("name")),
+        call_id=_label(fields.get("tool_call_id")),
+        status=fields.get("status") or ("success" if role == "tool" else None),
+    )
+
+
+def _fields(item: Any) -> tuple[str, bool, Mapping[str, Any]]:
+    """The role, whether it is a result, and the fields by name."""
+    if isinstance(item, lc.BaseMessage):
+        known = (role for kind, role in _ROLES_BY_CLASS.items() if isinstance(item, kind))
+        if role := next(known, None):
+            return role, role in _RESULT_ROLES, vars(item)
+        return getattr(item, "role", item.type), False, vars(item)
+    if isinstance(item, str):
+        item = ("human", item)
+    if not isinstance(item, Mapping):
+        item = dict(zip(("role", "content"), item, strict=True))
+    if item.get("type") == "chat":
+        return item["role"], False, item
+    with suppress(ValueError, LookupError, TypeError, NotImplementedError):
+        return _fields(lc.convert_to_messages([dict(item)])[0])
+    # LangChain refuses it, yet a plain list channel stores it.
+    role = item["role"] if "role" in item else item["type"]
+    if role.endswith("MessageChunk"):
+        role = role.removesuffix("MessageChunk").lower()
+    return _ROLE_SYNONYMS.get(role, role), role in _RESULT_ROLES, item
+
+
+def _calls(fields: Mapping[str, Any], blocks: Sequence[Mapping[str, Any]]) -> list[Call]:
+    listed = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
+    calls = [_call(call) for call in listed]
+    if legacy := (fields.get("additional_kwargs") or fields).get("function_call"):
+        call = _call(legacy)
+        if all(call[1:] != other[1:] for other in calls):
+            calls.append(call)
+    ids, contents = {call.id for call in calls}, {call[1:] for call in calls}
+    in_blocks = [_call(block) for block in blocks]
+    return calls + [c for c in in_blocks if not (c.id in ids if c.id else c[1:] in contents)]
+
+
+def _call(call: Mapping[str, Any]) -> Call:
+    described = call.get("function") or call
+    given = (described[key] for key in ("args", "arguments", "input") if key in described)
+    arguments = next(given, {})
+    if isinstance(arguments, str):
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    call_id = _label(call.get("call_id") or call.get("id"))
+    return Call(call_id, _label(described.get("name")) or "unknown", _as_json(arguments))
+
+
+def _is_plainly_a_message(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return "content" in item and ("role" in item or "type" in item)
+    if isinstance(item, list | tuple) and len(item) == 2:
+        return item[0] in (*_ROLES_BY_CLASS.values(), *_ROLE_SYNONYMS)
+    return isinstance(item, lc.BaseMessage)
+
+
+def _type_of(block: Any) -> Any:
+    return block.get("type") if isinstance(block, Mapping) else None
+
+
+def _text_of(block: Any) -> str | None:
+    text = block.get("text") if _type_of(block) in _TEXT_BLOCKS else None
+    return text if isinstance(text, str) else None
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(_normalized(value), sort_keys=True, ensure_ascii=False, default=str)
+
+
+def _normalized(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_normal(str(key)): _normalized(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_normalized(item) for item in value]
+    return _normal(value) if isinstance(value, str) else value
+
+
+def _label(value: Any) -> str | None:
+    return _storable(str(value)) if value not in (None, "") else None
+
+
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFC", _storable(text))
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
