@@ -1,6 +1,5 @@
 """A thread's checkpoints and message lists, rebuilt from OME alone."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from osyra_langgraph.backfill.stores.base import Link, parents_first
 from osyra_langgraph.mapping.checkpoint import Address
 from osyra_langgraph.ome.client import StoredEntry
-from osyra_langgraph.ome.model import Claim, Gap, Record, Status, is_claim, is_record
+from osyra_langgraph.ome.model import Claim, Gap, Record, Status, is_claim, is_record, json_value
 
 NOT_BACKFILLED = "not back-filled"
 MISSING = "missing"
@@ -163,6 +162,6 @@ def _call_json(call: Part) -> dict[str, Any]:
     return {
         "id": call.label("tool_call_id"),
         "name": role and role.removeprefix("tool:"),
-        "args": json.loads(call.claim["body"]) if call.claim else None,
+        "args": json_value(call.claim["body"]) if call.claim else None,
         **call.gap_json(),
     }

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from cbor2 import CBORTag
 
 from osyra_langgraph.errors import FormatError
-from osyra_langgraph.ome.model import MAX_REQUEST_BYTES, Entry, decode, decode_entry, digest, encode
+from osyra_langgraph.ome.model import (
+    LINK_TAG,
+    MAX_REQUEST_BYTES,
+    Entry,
+    decode,
+    decode_entry,
+    digest,
+    encode,
+)
 from osyra_langgraph.ome.settings import Identity
 from osyra_langgraph.ome.signing import is_valid, statement
 
@@ -19,7 +27,6 @@ BYTES_PER_ENTRY = 85
 # CIDv1, dag-cbor, blake2b-256, 32 bytes.
 _CID_PREFIX = bytes.fromhex("0171a0e40220")
 _CID_BYTES = len(_CID_PREFIX) + 32
-_LINK_TAG = 42
 _MANIFEST_FIELDS = {
     "workspace_id": str,
     "signer_did": str,
@@ -70,15 +77,14 @@ def read_file(path: Path) -> bytes:
         return file.read(MAX_REQUEST_BYTES + 1)
 
 
+def cid_of(data: bytes) -> str:
+    """Checks only the header and the root."""
+    return _cid_text(_opened(data)[0])
+
+
 def unseal(data: bytes) -> Bundle:
     """Check every hash and the signature. Only OME can tell whether the key is the signer's."""
-    if len(data) > MAX_REQUEST_BYTES:
-        raise FormatError(f"the bundle is larger than the limit of {MAX_REQUEST_BYTES:,} bytes")
-    sections = _sections(data)
-    header = next(sections, b"")
-    cid, root = _block(next(sections, b""))
-    if header != encode({"roots": [_link(cid)], "version": 1}):
-        raise FormatError("the header is not that of a CARv1 file with this root")
+    cid, root, sections = _opened(data)
     manifest = _signed_manifest(root)
     entries: list[tuple[Entry, bytes]] = []
     for link in manifest["entries"]:
@@ -95,6 +101,18 @@ def unseal(data: bytes) -> Bundle:
         manifest["public_key"],
         entries,
     )
+
+
+def _opened(data: bytes) -> tuple[bytes, bytes, Iterator[bytes]]:
+    """The root's CID and block, and the sections after it."""
+    if len(data) > MAX_REQUEST_BYTES:
+        raise FormatError(f"the bundle is larger than the limit of {MAX_REQUEST_BYTES:,} bytes")
+    sections = _sections(data)
+    header = next(sections, b"")
+    cid, root = _block(next(sections, b""))
+    if header != encode({"roots": [_link(cid)], "version": 1}):
+        raise FormatError("the header is not that of a CARv1 file with this root")
+    return cid, root, sections
 
 
 def _signed_manifest(root: bytes) -> dict[str, Any]:
@@ -148,7 +166,7 @@ def _section(cid: bytes, block: bytes) -> bytes:
 
 
 def _link(cid: bytes) -> CBORTag:
-    return CBORTag(_LINK_TAG, b"\x00" + cid)
+    return CBORTag(LINK_TAG, b"\x00" + cid)
 
 
 def _cid_text(cid: bytes) -> str:

@@ -87,6 +87,12 @@ class OmeClient:
 
     def create_claims(self, claims: Sequence[bytes]) -> list[OmeError | None]:
         """One call for each claim, all under way at once. Gives each one's error, if any."""
+        if len(claims) == 1:  # A blocking call is cheaper, and needs no thread.
+            try:
+                self.create_claim(claims[0])
+            except OmeError as error:
+                return [error]
+            return [None]
         calls: list[Any] = []
         for claim in claims:
             try:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import math
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict, TypeGuard, cast
 
 import cbor2
 
 from osyra_langgraph.errors import FormatError
+from osyra_langgraph.ome.validation import check_claim, check_record
 
 OBSERVATION: Literal["memory.observation"] = "memory.observation"
 FACT: Literal["memory.fact"] = "memory.fact"
@@ -15,6 +17,7 @@ CHECKPOINT: Literal["memory.checkpoint"] = "memory.checkpoint"
 MAX_BODY_BYTES = 65_536
 MAX_REQUEST_BYTES = 16 << 20
 MAX_ENTRY_BYTES = 15 << 20
+LINK_TAG = 42
 _MAX_DEPTH = 8
 
 ERASURE = "gdpr_erasure"
@@ -87,18 +90,19 @@ class Record(TypedDict):
 
 Entry: TypeAlias = Claim | Record
 
-_COMMON_FIELDS: dict[str, Any] = {"key": str, "tag": str, "observed_at": int}
-_CLAIM_FIELDS = {**_COMMON_FIELDS, "body": str, "metadata": dict, "external_id": str | None}
-_RECORD_FIELDS = {
-    **_COMMON_FIELDS,
-    "checkpoint_ns": str,
-    "checkpoint_id": str,
-    "parent_checkpoint_id": str | None,
-    "base": list | None,
-    "messages": list,
-    "gaps": list,
-    "state": dict,
-}
+
+class _OnlyLinks(dict[int, Any]):
+    """DAG-CBOR has one tag. Given any other, cbor2 would build a regex, a huge number or more."""
+
+    def __missing__(self, tag: int) -> Any:
+        return _refuse_tag
+
+
+def _refuse_tag(*_: object) -> None:
+    raise cbor2.CBORDecodeError("it has a tag that is not a link")
+
+
+_TAG_DECODERS = _OnlyLinks({LINK_TAG: lambda value, _: cbor2.CBORTag(LINK_TAG, value)})
 
 
 def is_record(entry: Entry) -> TypeGuard[Record]:
@@ -127,6 +131,7 @@ def decode(data: bytes) -> Any:
     try:
         return cbor2.loads(
             data,
+            semantic_decoders=_TAG_DECODERS,
             max_depth=_MAX_DEPTH,
             allow_indefinite=False,
             allow_duplicate_keys=False,
@@ -142,9 +147,7 @@ def decode_entry(data: bytes) -> Entry:
     kind = entry.get("type") if isinstance(entry, dict) else None
     if kind not in (OBSERVATION, FACT, CHECKPOINT):
         raise FormatError("neither a claim nor a checkpoint record")
-    for name, expected in (_RECORD_FIELDS if kind == CHECKPOINT else _CLAIM_FIELDS).items():
-        if not isinstance(entry.get(name), expected):
-            raise FormatError(f"the {name} of a {kind} is missing or has the wrong type")
+    (check_record if kind == CHECKPOINT else check_claim)(entry)
     if not 0 <= entry["observed_at"] < 2**63:
         raise FormatError(f"the observed_at of a {kind} is out of range")
     return cast(Entry, entry)
@@ -155,11 +158,25 @@ def shape_of(record: Record) -> Record:
     return {**record, "tag": "", "gaps": [], "state": {}}
 
 
+def json_value(text: str) -> Any:
+    """The value in `text`, or the text itself if it is not strict JSON: OME does not check."""
+    try:
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(number)
+    return value
+
+
 def as_json(claim: Claim) -> dict[str, Any]:
     """A claim as users see it, with its custom state as values."""
     metadata: dict[str, Any] = dict(claim["metadata"])
     if state := metadata.get("source_state"):
-        metadata["source_state"] = {name: json.loads(text) for name, text in state.items()}
+        metadata["source_state"] = {name: json_value(text) for name, text in state.items()}
     return {**claim, "metadata": metadata}
 
 

@@ -85,7 +85,8 @@ class OmeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReportAdapter(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Scope osyra:ome:claim:create, even with an expired grant
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
