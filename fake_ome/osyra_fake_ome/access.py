@@ -64,9 +64,9 @@ class Gatekeeper:
             proof = pb.Proof.FromString(header or b"")
         except DecodeError:
             proof = pb.Proof()
-        if not proof.signature:
-            raise self._refuse(None, "the request has no proof of possession")
         did = proof.signer_did
+        if not proof.signature:
+            raise self._refuse(did, "the request has no proof of possession")
         grant = self._cached_grant(did)
         if not is_valid(grant.public_key, proof.signature, signed_text(proof, method, request)):
             raise self._refuse(did, f"the proof of possession is not made with the key of {did}")
@@ -87,7 +87,11 @@ class Gatekeeper:
             raise self._refuse(
                 did, f"the grant of {did} expired at {when}; renew it in the OSYRA Console.", False
             )
-        if scope not in grant.scopes.split():
+        self.require_scope(did, scope)
+
+    def require_scope(self, did: str, scope: str) -> None:
+        """Whether or not the grant has expired."""
+        if scope not in (self._cache.get(did) or self.grant(did)).scopes.split():
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"{did} lacks the scope {scope}")
 
     def grant(self, did: str) -> Grant:
@@ -136,7 +140,7 @@ class Gatekeeper:
         with self._lock:
             self._counts[did][event] += 1
 
-    def _refuse(self, did: str | None, cause: str, proof_is_bad: bool = True) -> Refusal:
+    def _refuse(self, did: str, cause: str, proof_is_bad: bool = True) -> Refusal:
         if did:
             self._last_refusals[did] = cause
             if proof_is_bad:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from osyra_fake_ome.database import now_ms
 from osyra_fake_ome.refusal import invalid
-from osyra_fake_ome.tags import tag_digest, tag_id
+from osyra_fake_ome.tags import matches_concealed, tag_digest, tag_id
 from osyra_langgraph.ome import ome_pb2 as pb
 from osyra_langgraph.ome.model import (
     MAX_BODY_BYTES,
@@ -72,18 +72,23 @@ class _TagIntake:
         self._tag_is_named = False
         self._origin = origin
         self._now = now_ms()
-        self._barred_times = db.execute(
-            "SELECT observed_from, observed_before FROM bars WHERE signer IN ('', ?)"
-            " AND (tag_digest = ? OR tag_digest IS NULL AND ? GLOB pattern)",
-            (origin.signer, tag_digest(tag), tag),
-        ).fetchall()
+        bars = db.execute(
+            "SELECT pattern, observed_from, observed_before FROM bars"
+            " WHERE signer IN ('', ?) AND (tag_digest = ? OR tag_digest IS NULL)",
+            (origin.signer, tag_digest(tag)),
+        )
+        self._barred_times = [
+            period for pattern, *period in bars if not pattern or matches_concealed(pattern, tag)
+        ]
 
     def add(self, entry: Entry, data: bytes) -> str:
         """Gives the field of the tally that counts it."""
-        entry_id, status, current = self._db.execute(
-            "SELECT id, status, digest FROM entries WHERE tag = ? AND key = ?",
+        entry_id, status, current, was_record = self._db.execute(
+            "SELECT id, status, digest, is_record FROM entries WHERE tag = ? AND key = ?",
             (self._tag_id, entry["key"]),
-        ).fetchone() or (0, None, None)
+        ).fetchone() or (0, None, None, None)
+        if status and was_record != is_record(entry):
+            raise invalid("a claim and a record cannot share a key")
         if status == "erased" or (status != "live" and self._is_barred(entry)):
             if status is None:
                 shape = encode(shape_of(entry)) if is_record(entry) else None

@@ -16,7 +16,7 @@ _PAGE_BYTES = 2 << 20
 def list_page(db: sqlite3.Connection, request: pb.ListRequest) -> pb.Page:
     """Pages follow (tag, key), so entries that arrive meanwhile shift nothing."""
     last_tag, _, last_key = (request.page_token or "0:").partition(":")
-    if not last_tag.isdecimal():
+    if not last_tag.isdecimal() or len(last_tag) > 18:
         raise invalid("the page token is not one of ours")
     which_tags, parameter = tags.condition(request.tag)
     rows = db.execute(

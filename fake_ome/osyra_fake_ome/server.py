@@ -138,7 +138,8 @@ class FakeOme:
             chain, key = (path.read_bytes() for path in self._tls)
             return server.add_secure_port(address, grpc.ssl_server_credentials([(key, chain)]))
         except RuntimeError:
-            raise ConfigurationError(f"Cannot listen on {address}; is it in use?") from None
+            doubt = ", or are the certificate and key unusable" if self._tls else ""
+            raise ConfigurationError(f"Cannot listen on {address}; is it in use{doubt}?") from None
 
 
 def _signer(path: Path) -> KeySigner:

@@ -39,7 +39,9 @@ class Servicer(OmeServicer):
             return self._admit(list(request.records), proof, records=True)
 
     def ReportAdapter(self, request: pb.AdapterReport, context: Context) -> pb.Empty:
-        with self._call("ReportAdapter", access.CREATE, request, context) as proof:
+        with self._call("ReportAdapter", None, request, context) as proof:
+            # An expired grant is just when an operator needs to see the backlog.
+            self._gatekeeper.require_scope(proof.signer_did, access.CREATE)
             row = (proof.signer_did, request.buffer_id, now_ms(), request.SerializeToString())
             with self._database.transaction() as db:
                 db.execute("INSERT OR REPLACE INTO adapter_reports VALUES (?, ?, ?, ?)", row)

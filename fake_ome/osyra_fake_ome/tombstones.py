@@ -115,7 +115,7 @@ def _bar_and_forget(db: sqlite3.Connection, request: pb.TombstoneRequest) -> Non
     if not request.bundle_cid:
         start, stop = _period(request)
         exact, pattern = request.tag.exact, request.tag.pattern
-        target = (None, tags.glob(pattern)) if pattern else (tags.tag_digest(exact), None)
+        target = (None, tags.concealed(pattern)) if pattern else (tags.tag_digest(exact), None)
         bar = (*target, request.signer_did, start, min(stop, now_ms() + 1))
         db.execute("INSERT INTO bars VALUES (?, ?, ?, ?, ?)", bar)
     db.execute(
