@@ -2,6 +2,7 @@
 
 import typer
 
+from osyra_langgraph.cli import attestation, bundles, claims, reconstruct, status, tombstones
 from osyra_langgraph.cli.output import warn
 from osyra_langgraph.errors import ConfigurationError, OsyraError
 
@@ -19,6 +20,22 @@ def _group(name: str, summary: str) -> typer.Typer:
     group = typer.Typer(help=summary, no_args_is_help=True)
     app.add_typer(group, name=name)
     return group
+
+
+_ome = _group("ome", "Read, add and tombstone claims and bundles.")
+_ome.command()(claims.list_by_tag)
+_ome.command()(reconstruct.reconstruct_thread)
+_ome.command()(claims.create_claim)
+_ome.command()(bundles.import_bundle)
+_ome.command()(bundles.inspect_bundle)
+_ome.command()(tombstones.tombstone_by_query)
+_ome.command()(tombstones.tombstone_bundle)
+_ome.command()(attestation.merkle_root)
+_ome.command()(attestation.list_digests)
+_ome.command()(attestation.check_inclusion)
+_ome.command()(status.describe_signer_pub_cache)
+_group("iam", "Look at signers.").command()(status.describe_signer_did)
+_group("workspace", "Look at a workspace.").command()(status.metrics)
 
 
 def main() -> None:
