@@ -68,17 +68,25 @@ class Driver:
     def paused_listing(self, where: Config) -> Iterator[None]:
         """Hold a listing open after its first checkpoint."""
         call = self.prepare("list", where)
-        with self.journal.calling(call.entry):
+        with self.journal.calling(call.entry), call.judging_errors():
             if self.mode is Mode.SYNC:
                 rows = iter(call.start())
                 next(rows)
                 yield
                 getattr(rows, "close", lambda: None)()
-                # A sync listing that wraps an async one is closed when the loop lets go of it.
-                self.portal.call(lambda: None)
             else:
                 with self.portal.wrap_async_context_manager(_paused(call)):
                     yield
+
+    @property
+    def layers(self) -> list[Saver]:
+        """The saver, and those that it wraps."""
+        layers = [self.saver]
+        for layer in layers:
+            for member in vars(layer).values():
+                if isinstance(member, BaseCheckpointSaver) and member not in layers:
+                    layers.append(member)
+        return layers
 
     @property
     def takes_task_path(self) -> bool:
@@ -100,22 +108,22 @@ class Call:
     def entry(self) -> Entry:
         return Entry(f"{self.label}.{self.driver.mode.twin(self.method)}", self.args, self.kwargs)
 
-    def make(self) -> Any:
+    def make(self, recorded: bool = True) -> Any:
         """Record the call, make it under the time limit, and turn an error into a `Refusal`."""
         journal, entry = self.driver.journal, self.entry
-        journal.entries.append(entry)
+        journal.entries += [entry] if recorded else []
         with journal.calling(entry):
             if self.driver.mode is Mode.SYNC:
                 return self.directly()
             return self.driver.portal.call(self.awaited)
 
     def directly(self) -> Any:
-        with self._judging_errors():
+        with self.judging_errors():
             result = self.start()
             return self._drain(result) if self.method in _ITERATING_METHODS else result
 
     async def awaited(self) -> Any:
-        with self._judging_errors():
+        with self.judging_errors():
             result = self.start()
             return await (self._adrain(result) if self.method in _ITERATING_METHODS else result)
 
@@ -143,7 +151,7 @@ class Call:
             raise Refusal(f"{self.entry.name} never ends", "an end", f"over {_MOST_ROWS} rows")
 
     @contextmanager
-    def _judging_errors(self) -> Iterator[None]:
+    def judging_errors(self) -> Iterator[None]:
         try:
             yield
         except Problem:

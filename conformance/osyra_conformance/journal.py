@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from osyra_conformance.problems import brief
+from osyra_conformance.problems import NotRun, brief
 
 _LINES_SHOWN = 20
 _READS = re.compile(r"\.a?(get|list)")
@@ -29,7 +29,8 @@ class Entry:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, given_up_on: Collection[str] = ()) -> None:
+        self.given_up_on = given_up_on  # Calls that have hung too often to be tried again.
         self.entries: list[Entry | str] = []
         self.aliases: dict[str, str] = {}
         self._stems: Counter[str] = Counter()
@@ -42,6 +43,8 @@ class Journal:
         """Time-limit a call. `patience` multiplies the limit."""
         if self.abandoned:
             raise Abandoned
+        if entry.name in self.given_up_on:
+            raise NotRun(f"{entry.name} hung in several earlier checks")
         self.pulse += 1
         outer, self.in_flight = self.in_flight, (entry, patience)
         try:

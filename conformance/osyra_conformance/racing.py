@@ -1,7 +1,7 @@
 """Make calls overlap on every run, instead of hoping that the scheduler will."""
 
 import asyncio
-import inspect
+import random
 import sys
 import threading
 import time
@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 from osyra_conformance.driver import Call, Driver, Mode
 from osyra_conformance.journal import Entry
 
-_PAUSE_SECONDS = 1e-5  # Any real sleep lets the other threads run.
+# Short pauses keep threads in step; an occasional long one lets a whole call overtake another.
+_PAUSE_SECONDS = (*[1e-5] * 30, 1e-3)
+_JITTER = random.Random()
 _PAUSES_PER_LINE = 2  # So that a loop over a long history does not crawl.
 _READ_INTERVAL_SECONDS = 2e-4
 
@@ -77,8 +79,8 @@ class _YieldingPool(ThreadPoolExecutor):
 
     def __init__(self, driver: Driver, threads: int) -> None:
         super().__init__(threads)
-        modules = {inspect.getmodule(base) for base in type(driver.saver).__mro__}
-        self._files = {getattr(module, "__file__", None) for module in modules}
+        classes = {base for layer in driver.layers for base in type(layer).__mro__}
+        self._modules = {base.__module__ for base in classes}
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return super().submit(self._yielding()(fn), *args, **kwargs)
@@ -88,12 +90,12 @@ class _YieldingPool(ThreadPoolExecutor):
         pauses: dict[tuple[str, int], int] = {}
 
         def trace(frame: FrameType, event: str, argument: Any) -> Any:
-            place = frame.f_code.co_filename, frame.f_lineno
-            if place[0] not in self._files:
+            if frame.f_globals.get("__name__") not in self._modules:
                 return None
+            place = frame.f_code.co_filename, frame.f_lineno
             if event == "line" and pauses.setdefault(place, 0) < _PAUSES_PER_LINE:
                 pauses[place] += 1
-                time.sleep(_PAUSE_SECONDS)
+                time.sleep(_JITTER.choice(_PAUSE_SECONDS))
             return trace
 
         previous = sys.gettrace()

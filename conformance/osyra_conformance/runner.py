@@ -1,6 +1,7 @@
 """Runs checks against one saver and turns whatever happens into results."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from osyra_langgraph.fidelity.report import CheckResult, Figure, Finding, Severi
 # Reports what the first contact with a saver found, so that it is said once.
 GATE_CHECK = "basics.usable"
 _SHORTEST_LIMIT_SECONDS = 2
+_MOST_HANGS = 3  # Of one method; later checks that call it are not run.
 
 
 @dataclass
@@ -31,7 +33,6 @@ class _Outcome:
 
     journal: Journal = field(default_factory=Journal)
     ending: Problem | Skip | None = None
-    decided: bool = False
     notes: list[str] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
 
@@ -43,8 +44,7 @@ class Runner:
         self._settings = settings
         self._loop = ExitStack()
         self._portal: BlockingPortal | None = None
-        self._hangs = 0
-        self._deleting_hangs = False
+        self._hangs: Counter[str] = Counter()
 
     def run(self, check: Check, fixtures: Mapping[str, Any] | None = None) -> CheckResult:
         for feature in check.needs:
@@ -103,28 +103,26 @@ class Runner:
         patience: float = 1,
     ) -> _Outcome:
         self._portal = self._portal or self._loop.enter_context(start_blocking_portal())
-        trial = Trial(self._factory, self._settings, self._portal, Journal(), mode, modes)
+        journal = Journal([name for name, times in self._hangs.items() if times >= _MOST_HANGS])
+        trial = Trial(self._factory, self._settings, self._portal, journal, mode, modes)
         outcome = _Outcome(trial.journal, notes=trial.notes, figures=trial.figures)
 
         def work() -> None:
             with suppress(Abandoned):
                 ending = _ending_of(body, trial)
                 if not trial.journal.abandoned:
-                    outcome.ending, outcome.decided = ending, True
-                if not self._deleting_hangs:
-                    trial.delete_threads()
+                    outcome.ending = ending
+                trial.delete_threads()
                 trial.close()
 
         total_seconds = self._settings.profile.check_seconds
         try:
             run_watched(work, trial.journal, self._call_seconds * patience, total_seconds)
         except Hang as hang:
-            self._hangs += 1
+            self._hangs[hang.call_name] += 1
             self.close(wait_seconds=0)
-            if outcome.decided:
-                self._deleting_hangs |= "delete_thread" in hang.summary
-                trial.note(f"While cleaning up, {hang.summary}.")
-            else:
+            # A hang while cleaning up after a failure is most likely that failure's doing.
+            if not isinstance(outcome.ending, Problem):
                 outcome.ending = hang
         return outcome
 
@@ -132,7 +130,7 @@ class Runner:
     def _call_seconds(self) -> float:
         """Halved by each hang, since a saver that hangs once tends to hang in many checks."""
         limit = self._settings.call_seconds
-        return max(limit * 0.5**self._hangs, min(limit, _SHORTEST_LIMIT_SECONDS))
+        return max(limit * 0.5 ** self._hangs.total(), min(limit, _SHORTEST_LIMIT_SECONDS))
 
     def _result(self, check: Check, outcomes: list[_Outcome]) -> CheckResult:
         notes = [each.journal.shorten(note) for each in outcomes for note in each.notes]
@@ -148,7 +146,9 @@ class Runner:
             status, reason = ending.status, redact(str(ending))
         else:
             status = Status.PASSED
-            notes += [f"In one mode only, {each.ending}." for each in outcomes if each.ending]
+            notes += [
+                f"Checked in one mode only: {each.ending}." for each in outcomes if each.ending
+            ]
         findings += [Finding(Severity.NOTE, redact(note)) for note in dict.fromkeys(notes)]
         figures = [figure for each in outcomes for figure in each.figures]
         return check.result(status, reason=reason, findings=findings, figures=figures)

@@ -13,7 +13,7 @@ from osyra_conformance.problems import Problem
 from osyra_conformance.trial import Trial
 
 Case = TypeVar("Case")
-_SHRINK_ATTEMPTS = 200
+_SHRINK_ATTEMPTS = 600
 
 
 class _ShrunkEnough(BaseException):

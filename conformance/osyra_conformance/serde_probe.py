@@ -3,10 +3,9 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 from unittest import mock
-
-from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from osyra_conformance.driver import Saver
 from osyra_conformance.trial import Trial
@@ -67,7 +66,7 @@ def serde_probe(trial: Trial) -> Iterator[SerdeProbe]:
         with mock.patch.object(saver_class, "__init__", _passing(probe, saver_class.__init__)):
             _ = trial.driver
     with ExitStack() as restore:
-        outer, *wrapped = _layers(trial.saver)
+        outer, *wrapped = trial.driver.layers
         for saver in wrapped if probe.given_to_constructor else (outer, *wrapped):
             if _assignable(saver):
                 restore.callback(setattr, saver, "serde", saver.serde)
@@ -80,6 +79,7 @@ def serde_probe(trial: Trial) -> Iterator[SerdeProbe]:
 
 
 def _passing(probe: SerdeProbe, constructor: Callable[..., None]) -> Callable[..., None]:
+    @wraps(constructor)
     def construct(*args: Any, **kwargs: Any) -> None:
         bound = inspect.signature(constructor).bind(*args, **kwargs)
         bound.arguments["serde"] = probe
@@ -92,13 +92,3 @@ def _passing(probe: SerdeProbe, constructor: Callable[..., None]) -> Callable[..
 def _assignable(saver: Saver) -> bool:
     declared = inspect.getattr_static(saver, "serde")
     return not isinstance(declared, property) or declared.fset is not None
-
-
-def _layers(saver: Saver) -> list[Saver]:
-    """The saver, and those that it wraps."""
-    layers = [saver]
-    for layer in layers:
-        for member in vars(layer).values():
-            if isinstance(member, BaseCheckpointSaver) and member not in layers:
-                layers.append(member)
-    return layers

@@ -22,8 +22,8 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("quick", effort=1, check_seconds=300),
-        Profile("default", effort=6, check_seconds=600),
-        Profile("thorough", effort=60, check_seconds=3600),
+        Profile("default", effort=10, check_seconds=600),
+        Profile("thorough", effort=100, check_seconds=3600),
     )
 }
 

@@ -54,6 +54,15 @@ class Trial:
     def saver(self) -> Saver:
         return self.driver.saver
 
+    @cached_property
+    def can_delete(self) -> bool:
+        """For checks that delete in passing, so that a missing method fails only its own."""
+        try:
+            self.driver.prepare("delete_thread", self.thread()).make(recorded=False)
+        except Refusal as refusal:
+            return not isinstance(refusal.__cause__, NotImplementedError)
+        return True
+
     def need_modes(self, *modes: Mode) -> None:
         if not set(modes) <= set(self.modes):
             raise NotApplicable(f"the saver is only {self.mode}")
@@ -96,7 +105,7 @@ class Trial:
     def delete_threads(self) -> None:
         threads, self._threads = self._threads, {}
         # Whether deleting works has checks of its own.
-        with suppress(Refusal):
+        with suppress(Refusal, NotRun):
             for thread_id in threads if self._driver else ():
                 self.driver.call("delete_thread", thread_id)
 

@@ -25,7 +25,7 @@ _left_behind: list[threading.Thread] = []
 
 
 class Hang(Refusal):
-    pass
+    call_name = ""
 
 
 def run_watched(
@@ -45,6 +45,7 @@ def run_watched(
         pulse, stalled = journal.pulse, stalled + _TICK_SECONDS if journal.pulse == pulse else 0
         if (call := journal.in_flight) and stalled >= call_seconds * call[1]:
             hang = Hang(f"{call[0].name} hangs or loops", f"an answer within {stalled:.0f} s")
+            hang.call_name = call[0].name
             break
     hang.reproduction = journal.reproduction()
     journal.abandoned = True

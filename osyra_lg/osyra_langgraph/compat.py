@@ -28,6 +28,7 @@ class Feature(Enum):
     CONFIG_IN_METADATA = ("config values in checkpoint metadata", _CHECKPOINT, "2.0.16")
     DELETE_THREAD = ("delete_thread", _CHECKPOINT, "2.0.25")
     VERSIONS_WITHOUT_CHANNEL = ("get_next_version without a channel", _CHECKPOINT, "2.1.0")
+    COMMITTED_WRITES = ("an AsyncSqliteSaver that commits pending writes", _CHECKPOINT, "2.1.2")
     ZERO_LIMIT = ("the rule that limit=0 lists nothing", _CHECKPOINT, "4.4.2")
     LOOP_GUARD = ("the guard against sync reads on the event loop", _CHECKPOINT, "2.0.16")
     WRITE_ORDER = ("a defined order of pending writes", _CHECKPOINT, "4.4.2")

@@ -25,6 +25,10 @@ def usable(trial: Trial) -> None:
     ledger.expect_list(thread)
     ledger.put(thread)
     ledger.verify()
+    if trial.modes == (Mode.SYNC,):
+        trial.note("The saver is sync only, so ainvoke and astream cannot use it.")
+    if trial.modes == (Mode.ASYNC,):
+        trial.note("The saver is async only, so invoke cannot use it, not even in a subgraph.")
 
 
 @suite.check(
@@ -36,11 +40,12 @@ def every_field(trial: Trial) -> None:
     ledger = Ledger(trial.driver)
     ledger.compares_all_fields = True
     empty = ledger.put(trial.thread(), {})
-    ledger.chain(empty, 3)
+    *_, latest = ledger.chain(empty, 3)
     ledger.chain(empty.key.thread, 2, ns="child:1", parents={"": empty.key.id})
     ledger.verify()
-    checkpoint = trial.driver.call("get", empty.config)
-    expect("the id from get", checkpoint and checkpoint["id"], empty.key.id)
+    for where, row in ((empty.config, empty), (config(empty.key.thread), latest)):
+        checkpoint = trial.driver.call("get", where)
+        expect("the values from get", checkpoint and checkpoint["channel_values"], row.values)
 
 
 @suite.check(
@@ -72,6 +77,7 @@ def latest_is_greatest_id(trial: Trial) -> None:
     ledger.put(ledger.put(newest, id=second), id=third)  # As from a host whose clock is behind.
     ledger.put(thread, ns="child:1")
     ledger.verify()
+    ledger.expect_list(thread, before=newest, limit=2)
 
 
 @suite.check(

@@ -10,6 +10,7 @@ from osyra_conformance.model import Row
 from osyra_conformance.problems import Corruption
 from osyra_conformance.racing import race
 from osyra_conformance.trial import Trial
+from osyra_langgraph.compat import Feature
 
 suite = Suite("concurrency", capability="concurrency", position=90)
 
@@ -26,18 +27,21 @@ def _race_on_one_thread(trial: Trial, drivers: Sequence[Driver]) -> None:
     ledger, thread = Ledger(drivers[0]), trial.thread()
     heads = [ledger.put(thread, ns=ns) for ns in ("", "child:1", "child:2")]
     for _ in _rounds(trial):
-        turns = cycle(drivers)
         with ledger.deferred() as puts:
-            for ledger.driver, head in zip(turns, heads, strict=False):
-                ledger.put(head)
-            rivals = [ledger.draft(head) for head in heads]
-            heads = [ledger.store(row) for ledger.driver, row in zip(turns, rivals, strict=False)]
+            for index, head in enumerate(heads):
+                for ledger.driver in (drivers[0], drivers[-1]):
+                    heads[index] = ledger.put(head)
         race(puts)
-        following = ledger.draft(heads[0])
+        # Alone as well, since two calls that start together stay closer in step than six.
+        with ledger.deferred() as rivals:
+            for ledger.driver in (drivers[0], drivers[-1]):
+                rival = ledger.put(heads[0])
+        race(rivals)
+        following = ledger.draft(rival)
         with ledger.deferred() as mixed:
             ledger.store(following)
-            for task, ledger.driver in zip(range(_WRITERS - 1), turns, strict=False):
-                ledger.write(following if task % 2 else heads[0], ("text", task), task=task)
+            for task, ledger.driver in zip(range(_WRITERS - 1), cycle(drivers)):
+                ledger.write(following if task < 3 else rival, ("text", task), task=task)
         race(mixed)
         heads[0] = following
         for head in heads:
@@ -73,20 +77,23 @@ def one_thread(trial: Trial) -> None:
     cause="A connection, cursor or attribute shared without a lock, or no wait for a busy store.",
 )
 def many_threads(trial: Trial) -> None:
-    """Different threads can be written and read at once."""
+    """Different threads can be written, read and deleted at once."""
     ledger = Ledger(trial.driver)
     heads: Sequence[Row | str] = [trial.thread() for _ in range(_WRITERS)]
     for _ in _rounds(trial):
+        doomed = ledger.put(trial.thread())
         with ledger.deferred() as puts:
             heads = rows = [ledger.put(head) for head in heads]
+            if trial.can_delete:
+                ledger.delete_thread(doomed.key.thread)
         race(puts)
         with ledger.deferred() as writes:
             for row in rows:
                 ledger.write(row, ("text", row.key.id))
         race(writes)
-    reads = [trial.driver.prepare("get_tuple", config(row.key.thread)) for row in rows]
-    for row, found in zip(rows, race(reads).results, strict=True):
-        ledger.compare("a concurrent get_tuple", found, row)
+        reads = [trial.driver.prepare("get_tuple", config(row.key.thread)) for row in rows]
+        for row, found in zip(rows, race(reads).results, strict=True):
+            ledger.compare("a concurrent get_tuple", found, row)
     ledger.verify()
 
 
@@ -118,6 +125,7 @@ def readers_during_writes(trial: Trial) -> None:
     capability="two instances",
     impact="With two workers or replicas, turns are lost or runs fail with lock errors.",
     cause=f"{_LOST_UPDATE} A lock inside one saver object does not protect against another.",
+    needs=[Feature.COMMITTED_WRITES],
 )
 def two_instances(trial: Trial) -> None:
     """Two savers that write to one thread at once lose nothing."""

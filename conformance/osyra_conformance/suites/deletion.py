@@ -22,7 +22,7 @@ def whole_thread(trial: Trial) -> None:
     """`delete_thread` removes every namespace of one thread, and nothing else."""
     ledger, doomed = Ledger(trial.driver), trial.thread()
     bystander = trial.thread()
-    for row in ledger.fill(doomed):
+    for row in ledger.fill(doomed, owner=doomed):
         twin = ledger.store(replace(row, key=row.key._replace(thread=bystander)))
         ledger.write(twin, ("text", "the bystander's"))
     ledger.verify()
@@ -30,6 +30,7 @@ def whole_thread(trial: Trial) -> None:
         ledger.delete_thread(thread)
         ledger.verify()
     ledger.expect_list(doomed, None)
+    ledger.expect_list(None, None, filter={"owner": doomed})
 
 
 @suite.check(

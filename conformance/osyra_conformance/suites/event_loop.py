@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -19,9 +20,9 @@ from osyra_langgraph.compat import Feature
 suite = Suite("event_loop", capability="event loop", position=100)
 
 # A busy machine stalls some calls; only a saver that blocks stalls every one.
-_ATTEMPTS = 8
+_ATTEMPTS = 12
 _STALL_SECONDS = 0.04
-_THREAD_WAITS = ("Future.result", "Queue.get")
+_SPIN_CPU_SECONDS = 0.015
 
 
 @suite.check(
@@ -36,7 +37,7 @@ def not_blocked(trial: Trial) -> None:
     blocked: dict[str, str] | None = None
     for _ in range(_ATTEMPTS):
         evidence = {}
-        for call in _one_of_each(ledger, trial.thread()):
+        for call in _one_of_each(trial, ledger):
             with trial.journal.calling(call.entry):
                 evidence[call.entry.name] = trial.portal.call(_watch, call)
         blocked = {name: evidence[name] for name in blocked or evidence if evidence[name]}
@@ -46,11 +47,12 @@ def not_blocked(trial: Trial) -> None:
         raise Refusal(f"{name} blocks the event loop", "it awaits", f"{what}, on every attempt")
 
 
-def _one_of_each(ledger: Ledger, thread: str) -> list[Call]:
+def _one_of_each(trial: Trial, ledger: Ledger) -> list[Call]:
+    thread = trial.thread()
     with ledger.deferred() as calls:
         ledger.write(ledger.put(thread), ("text", "pending"))
         calls += [ledger.driver.prepare(method, config(thread)) for method in ("get_tuple", "list")]
-        if Feature.DELETE_THREAD.available:
+        if trial.can_delete:
             ledger.delete_thread(thread)
     return calls
 
@@ -68,16 +70,17 @@ async def _watch(call: Call) -> str:
     previous = sys.getprofile()
     sys.setprofile(profile)
     try:
-        task, longest = asyncio.ensure_future(call.awaited()), 0.0
+        task = asyncio.ensure_future(call.awaited())
         while not task.done():
-            before = time.perf_counter()
+            clock, cpu = time.perf_counter(), time.thread_time()
             await asyncio.wait([task], timeout=0.001)
-            longest = max(longest, time.perf_counter() - before)
+            stalled = time.perf_counter() - clock
+            if stalled > _STALL_SECONDS or time.thread_time() - cpu > _SPIN_CPU_SECONDS:
+                seen.append(f"the loop stood still for {stalled * 1000:.0f} ms")
         task.result()
     finally:
         sys.setprofile(previous)
-    stall = f"the loop stood still for {longest * 1000:.0f} ms" if longest > _STALL_SECONDS else ""
-    return seen[0] if seen else stall
+    return seen[0] if seen else ""
 
 
 def _blocks(function: Any) -> bool:
@@ -88,8 +91,10 @@ def _blocks(function: Any) -> bool:
 
 
 def _waits_for_thread(frame: FrameType) -> bool:
-    caller = frame.f_back.f_code.co_qualname if frame.f_back else ""
-    return frame.f_code.co_qualname == "Condition.wait" and caller in _THREAD_WAITS
+    if frame.f_code.co_qualname != "Condition.wait":
+        return False
+    # Starting a thread waits for it too, which is how an executor grows.
+    return all(each.f_code.co_qualname != "Thread.start" for each, _ in walk_stack(frame))
 
 
 @suite.check(

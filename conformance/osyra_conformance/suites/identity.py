@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from osyra_conformance.checks import Suite
 from osyra_conformance.ledger import Ledger
 from osyra_conformance.trial import Trial
-from osyra_langgraph.compat import Feature
 
 suite = Suite("identity", capability="identity", position=50)
 
@@ -27,7 +26,7 @@ def _keep_apart(trial: Trial, places: Iterable[tuple[str, str]]) -> None:
     for thread in threads:
         ledger.expect_list(thread, None)
     # In the order given, so a name that could match others must come before them.
-    for thread in threads if Feature.DELETE_THREAD.available else ():
+    for thread in threads if trial.can_delete else ():
         ledger.delete_thread(thread)
         ledger.expect_list(thread, None)
         for key in ledger.model.rows:

@@ -1,12 +1,13 @@
 """`list` and its arguments."""
 
+from asyncio import AbstractEventLoop
 from itertools import product
 from typing import Any
 
 from osyra_conformance.checks import Suite
-from osyra_conformance.driver import config
+from osyra_conformance.driver import Mode, config
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import expect
+from osyra_conformance.problems import NotApplicable, expect
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -93,6 +94,8 @@ def filters(trial: Trial) -> None:
     for value in FILTER_VALUES:
         row = ledger.put(row, label=value, done=True, team=["b"], origin={"app": "cli"})
     ledger.put(row, nested={"label": "ab"}, other="ab")
+    hyphenated: dict[str, Any] = {"user-id": "ada"}
+    ledger.put(row, **hyphenated)
     for wanted in (
         *({"label": value} for value in FILTER_VALUES),
         {"source": "input"},
@@ -104,6 +107,7 @@ def filters(trial: Trial) -> None:
         {"origin": {"app": "web"}},
         {"source": "loop", "label": "ab"},
         {"source": "input", "label": "ab"},
+        hyphenated,
         {"unknown": "ab"},
     ):
         ledger.expect_list(thread, filter=wanted)
@@ -133,6 +137,10 @@ def all_threads(trial: Trial) -> None:
 )
 def closed_early(trial: Trial) -> None:
     """The saver still works after a listing is closed half-way."""
+    members = [member for layer in trial.driver.layers for member in vars(layer).values()]
+    if trial.mode is Mode.SYNC and any(isinstance(each, AbstractEventLoop) for each in members):
+        # Like the official async savers, which leave the wrapped one to the garbage collector.
+        raise NotApplicable("its sync listing only wraps the async one")
     ledger, thread = Ledger(trial.driver), trial.thread()
     *_, last = ledger.chain(thread, 3)
     for _ in range(12):  # More than a small connection pool holds.

@@ -86,9 +86,10 @@ def _extra_config(trial: Trial) -> str:
 
 def _read_while_listing(trial: Trial) -> str:
     row, _ = Ledger(trial.driver).chain(trial.thread(), 2)
-    read = replace(trial.driver, journal=Journal()).prepare("get_tuple", row.config)
+    driver = trial.drivers[-1]
+    read = replace(driver, journal=Journal()).prepare("get_tuple", row.config)
     reader = threading.Thread(target=read.make, daemon=True)
-    with trial.driver.paused_listing(config(row.key.thread)):
+    with driver.paused_listing(config(row.key.thread)):
         reader.start()
         reader.join(_BLOCKED_SECONDS)
         blocked = reader.is_alive()

@@ -42,13 +42,15 @@ def copy_thread(trial: Trial) -> None:
 def prune(trial: Trial) -> None:
     """`prune` keeps each namespace's latest checkpoint whole, in the named threads only."""
     ledger, threads = Ledger(trial.driver), [trial.thread(), trial.thread()]
-    for thread in (*threads, trial.own(f"{threads[0]}0")):
+    oldest, *_ = ledger.fill(threads[1])
+    for thread in (threads[0], trial.own(f"{threads[0]}0")):
         ledger.fill(thread)
     ledger.prune()
     ledger.verify()
     ledger.prune(*threads, trial.thread())
     ledger.verify()
     ledger.put(ledger.model.select(threads[0], "")[0])
+    ledger.store(oldest)  # Writes that were left behind would show now.
     ledger.verify()
     ledger.prune(threads[0], strategy="delete")
     ledger.verify()

@@ -2,16 +2,25 @@
 
 from itertools import cycle
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
 from osyra_conformance.checks import Suite
+from osyra_conformance.driver import Driver
 from osyra_conformance.ledger import Ledger
 from osyra_conformance.trial import Trial
-from osyra_langgraph.compat import Feature
 
 suite = Suite("scale", capability="long threads", position=70)
 
 _PAST_LARGE_PAGES = 1050  # Pages of 1,000 and 1,024 are common.
 _PAST_SMALL_PAGES = 130
 _CAPPED = "A query returns one page, and the saver does not ask for the next."
+
+
+def _walks_history_itself(driver: Driver) -> bool:
+    """The inherited walk is one get_tuple for each ancestor: slow, and with no page to miss."""
+    name = driver.mode.twin("get_delta_channel_history")
+    inherited = getattr(BaseCheckpointSaver, name, None)
+    return inherited is not None and getattr(type(driver.saver), name) is not inherited
 
 
 @suite.check(
@@ -36,9 +45,9 @@ def long_history(trial: Trial) -> None:
         ledger.expect_list(thread, limit=_PAST_LARGE_PAGES - 10)
         ledger.expect_list(thread, filter={"source": "input"}, limit=1)
         ledger.expect_list(thread, before=rows[2])
-        if Feature.DELTA_CHANNEL.available:
+        if _walks_history_itself(ledger.driver):
             ledger.expect_delta_history(rows[-1], "delta")
-    if Feature.DELETE_THREAD.available:
+    if trial.can_delete:
         ledger.delete_thread(thread)
         ledger.expect_list(thread)
 
@@ -57,7 +66,7 @@ def many_writes(trial: Trial) -> None:
         ledger.write(row, ("text", task), task=task)
     ledger.write(row, *(("text", n) for n in range(_PAST_LARGE_PAGES)), task=_PAST_SMALL_PAGES)
     ledger.verify()
-    if Feature.DELETE_THREAD.available:
+    if trial.can_delete:
         ledger.delete_thread(row.key.thread)
         ledger.store(row)
         ledger.verify()
@@ -81,6 +90,6 @@ def many_names(trial: Trial) -> None:
         ledger.expect_get(row.key.thread)
     ledger.expect_list(thread, None)
     ledger.expect_list(None, None, filter={"owner": thread})
-    if Feature.DELETE_THREAD.available:
+    if trial.can_delete:
         ledger.delete_thread(thread)
         ledger.expect_list(thread, None)

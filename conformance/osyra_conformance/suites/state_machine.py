@@ -127,7 +127,7 @@ class SaverMachine(RuleBasedStateMachine):
     def manage(self, mode: int, row: int, how: str) -> None:
         thread = self.row(row).key.thread
         with self.step(mode) as ledger:
-            if how == "delete" and Feature.DELETE_THREAD.available:
+            if how == "delete" and self.trial.can_delete:
                 ledger.delete_thread(thread)
             elif how == "copy":
                 ledger.copy_thread(thread, target := self.trial.thread())
@@ -156,5 +156,5 @@ class SaverMachine(RuleBasedStateMachine):
 )
 def state_machine(trial: Trial) -> None:
     """Any sequence of calls, sync and async mixed, agrees with a reference model."""
-    search = Search(trial, examples=8)
+    search = Search(trial, examples=6)
     search.machine(lambda: SaverMachine(trial, search))

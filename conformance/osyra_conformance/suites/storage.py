@@ -15,6 +15,7 @@ suite = Suite("storage", capability="reopening", position=110)
     impact="A restart loses checkpoints, interrupts or finished tasks, or undoes a deletion.",
     cause="Something lives only in the saver object: writes, an index, a counter, or an "
     "uncommitted transaction.",
+    needs=[Feature.COMMITTED_WRITES],
 )
 def reopen(trial: Trial) -> None:
     """After the saver is closed and opened again, everything is there and threads go on."""
@@ -26,11 +27,10 @@ def reopen(trial: Trial) -> None:
     ledger.driver = trial.reopen()
     ledger.write(ledger.put(last), ("text", "after the restart"))
     ledger.write(last, ("text", "after the restart"), task=3)
-    if Feature.FIRST_WRITE_WINS.available:
-        ledger.write(last, ("text", "a retry"), task=1)
+    ledger.write(last, ("text", "a retry"), task=1)
     ledger.driver = trial.reopen()
     ledger.verify()
-    if Feature.DELETE_THREAD.available:
+    if trial.can_delete:
         ledger.delete_thread(first.key.thread)
         ledger.driver = trial.reopen()
         ledger.verify()
@@ -39,7 +39,7 @@ def reopen(trial: Trial) -> None:
 @suite.check(
     impact="An approval that waits across a deployment is lost, or repeats finished work.",
     cause="Pending writes are kept in process memory.",
-    needs=[Feature.INTERRUPT],
+    needs=[Feature.INTERRUPT, Feature.COMMITTED_WRITES],
 )
 def resume_after_restart(trial: Trial) -> None:
     """An interrupted graph resumes on a new saver without running finished tasks again."""
@@ -59,6 +59,7 @@ def resume_after_restart(trial: Trial) -> None:
     capability="two instances",
     impact="Behind a load balancer, a worker continues from a stale state and turns are lost.",
     cause="A cache that only this object's own writes clear, or writes that wait for close().",
+    needs=[Feature.COMMITTED_WRITES],
 )
 def instances_take_turns(trial: Trial) -> None:
     """Two open savers see each other's checkpoints, writes and deletions at once."""
@@ -80,7 +81,7 @@ def instances_take_turns(trial: Trial) -> None:
         ledger.driver = writer
         row = ledger.put(row)
         verify_both()
-    if Feature.DELETE_THREAD.available:
+    if trial.can_delete:
         ledger.delete_thread(thread)
         verify_both()
         ledger.driver = drivers[0]

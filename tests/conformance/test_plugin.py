@@ -1,0 +1,181 @@
+"""The plugin as its users run it: a pytest process in a folder of their own."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+CASE_BLIND = "savers.faulty.names:CaseBlind"
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(FIXTURES))
+
+    def run(*arguments):
+        return pytester.runpytest_subprocess("--osyra-conformance", *arguments, timeout=600)
+
+    return run
+
+
+def read_report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def statuses(section):
+    return {check["id"]: check["status"] for check in section["checks"]}
+
+
+def test_without_the_flag_nothing_heavy_is_imported(pytester):
+    pytester.makepyfile(
+        """
+        import sys
+
+        def test_modules():
+            ours = {name for name in sys.modules if name.startswith(("osyra", "langgraph"))}
+            assert ours == {"osyra_conformance", "osyra_conformance.plugin"}
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_an_option_without_the_flag_is_refused(pytester):
+    result = pytester.runpytest("--osyra-saver=memory")
+    result.stderr.fnmatch_lines(["*--osyra-saver needs --osyra-conformance"])
+
+
+def test_only_our_checks_run_unless_paths_are_given(pytester, run):
+    pytester.makepyfile(test_mine="def test_mine(): pass", test_broken="syntax error")
+    pytester.makeini("[pytest]\nfilterwarnings = error\ntestpaths = .")
+    alone = run("-k", "basics.usable or mine")
+    alone.assert_outcomes(passed=2)
+    alone.stdout.fnmatch_lines(["*osyra: memory*", "*osyra: sqlite*", "Verdict: PASS*"])
+    run("test_mine.py", "-k", "basics.usable or mine").assert_outcomes(passed=3)
+
+
+def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
+    result = run(f"--osyra-saver={CASE_BLIND}", "-k", "identity.case or basics or writes.round")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    labels = ["Expected", "Actual", "Impact", "Likely cause", "Reproduction", "Rerun"]
+    result.stdout.fnmatch_lines(["corruption: *", *(f"{label} *" for label in labels)])
+    result.stdout.fnmatch_lines(["Sound, except with identity (corruption).", "Verdict: FAIL*"])
+    (line,) = [line for line in result.outlines if line.startswith("Rerun")]
+    pytester.run(sys.executable, "-m", *shlex.split(line)[1:]).assert_outcomes(failed=1)
+
+
+def test_a_run_that_checked_nothing_fails(run):
+    result = run("--osyra-saver=memory", "-k", "storage.reopen")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["Verdict: FAIL.*Nothing was checked for memory."])
+
+
+def test_an_unusable_saver_fails_once_and_shows_no_password(pytester, run):
+    pytester.makepyfile(
+        mine="""
+        def make():
+            print("connecting with password=hunter2")
+            raise OSError("no route to postgresql://ada:hunter2@db/app")
+        """
+    )
+    bare = "langgraph.checkpoint.base:BaseCheckpointSaver"
+    options = ["--osyra-report=out", "--junitxml=out/junit.xml", "--showlocals"]
+    result = run(f"--osyra-saver={bare}", "--osyra-saver=mine.py:make", *options)
+    assert result.parseoutcomes()["failed"] == 2
+    assert "passed" not in result.parseoutcomes()
+    result.stdout.fnmatch_lines(["*the saver implements nothing", "*no route to*ada:[*][*][*]@db*"])
+    written = [path.read_text() for path in (pytester.path / "out").iterdir()]
+    assert len(written) == 4
+    assert "hunter2" not in "".join([*written, *result.outlines, *result.errlines])
+
+
+def test_a_factory_that_cannot_be_loaded_gives_one_message(run):
+    result = run("--osyra-saver=missing.py:make")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    (message,) = filter(None, result.errlines)
+    assert "cannot load --osyra-saver missing.py:make" in message
+
+
+def test_reports_work_under_xdist_beside_junit_with_one_seed(pytester, run):
+    options = ["-n2", "--osyra-report=out", "--junitxml=junit.xml", "--osyra-profile=quick"]
+    run(f"--osyra-saver={CASE_BLIND}", *options, "-k", "identity.case or writes.")
+    report = read_report(pytester.path / "out")
+    assert report["verdict"] == "FAIL"
+    assert (report["counts"]["failed"], report["counts"]["passed"]) == (1, 6)
+    assert "langgraph" in report["versions"]
+    checks = {check["id"]: check for check in report["sections"][0]["checks"]}
+    assert "values.large" not in checks
+    rerun = checks["identity.case"]["findings"][0]["rerun"]
+    assert f"--osyra-seed={report['facts']['seed']} " in rerun
+    assert len(ElementTree.parse(pytester.path / "junit.xml").findall(".//testcase")) == 7
+
+
+def test_a_waiver_passes_the_run_until_it_is_stale(pytester, run):
+    pytester.makepyprojecttoml(
+        """
+        [[tool.osyra.waivers]]
+        check = "identity.case"
+        reason = "ids are always lower case"
+        """
+    )
+    options = ["--osyra-report=out", "-k", "identity.case or basics.usable"]
+    assert run(f"--osyra-saver={CASE_BLIND}", *options).ret == pytest.ExitCode.OK
+    assert read_report(pytester.path / "out")["counts"]["waived"] == 1
+    assert "ids are always lower case" in (pytester.path / "out/report.html").read_text()
+    stale = run("--osyra-saver=memory", *options)
+    assert stale.ret == pytest.ExitCode.TESTS_FAILED
+    stale.stdout.fnmatch_lines(["Stale waiver*"])
+
+
+def test_the_run_goes_on_and_ends_whatever_a_saver_does(pytester, run):
+    pytester.makepyfile(
+        stuck="""
+        import asyncio, threading
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        class Stuck(InMemorySaver):
+            def put_writes(self, config, writes, task_id, task_path=""):
+                while not writes:
+                    pass
+                if writes[0][0] == "messages":  # In one of LangGraph's pool threads.
+                    threading.Event().wait()
+                super().put_writes(config, writes, task_id, task_path)
+
+            async def alist(self, config, *, limit=None, **query):
+                while limit == 0:
+                    await asyncio.sleep(0)
+                for found in self.list(config, limit=limit, **query):
+                    yield found
+        """
+    )
+    hanging = ["writes.empty_batch", "list.zero_limit", "graphs.conversation"]
+    later = ["concurrency.parallel_tasks", "delta.history"]
+    options = ["--osyra-timeout=3", "--osyra-report=out", "-k", " or ".join(hanging + later)]
+    result = run("--osyra-saver=stuck:Stuck", *options)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["*saver.put_writes hangs or loops", "*stuck.py:* in put_writes"])
+    found = statuses(read_report(pytester.path / "out")["sections"][0])
+    assert [found[check] for check in hanging + later] == ["failed"] * 3 + ["passed"] * 2
+
+
+def test_a_new_suite_is_one_module_with_fixtures_and_figures(pytester, run, monkeypatch):
+    monkeypatch.setenv("OSYRA_OME_ENDPOINT", "127.0.0.1:1")
+    pytester.mkdir("more").joinpath("extra.py").write_text(
+        "import os, pytest\n"
+        "from osyra_conformance.checks import Suite\n"
+        "suite = Suite('extra', capability='extras', position=500)\n"
+        "@pytest.fixture(scope='session')\n"
+        "def answer(): return 42\n"
+        "@suite.check(impact='i', cause='c', each_mode=False)\n"
+        "def figure(trial, answer):\n"
+        "    assert 'OSYRA_OME_ENDPOINT' not in os.environ\n"
+        "    trial.measure('answer', answer, 'ms')\n"
+    )
+    pytester.makeconftest("from osyra_conformance import suites; suites.__path__.append('more')")
+    result = run("--osyra-saver=memory", "--osyra-report=out", "-k", "extra.figure")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["extra.figure*answer*42 ms"])
+    assert "42 ms" in (pytester.path / "out/report.md").read_text()
