@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 from osyra_conformance.postgres import fresh_database, postgres_server
 from osyra_fake_ome import FakeOme
+from osyra_langgraph import OsyraCheckpointSaver
 
 pytest_plugins = ["pytester"]
 
@@ -61,3 +63,27 @@ def osyra(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def wrap(ome, tmp_path):
+    """Wraps savers for `ome`, all on one buffer, and closes them afterwards."""
+    wrappers = []
+
+    def wrap(inner, **settings):
+        usual = {"deployment_id": "test", "buffer_dir": tmp_path / "buffer"}
+        wrappers.append(
+            OsyraCheckpointSaver(inner, **{"env": ome.env("runtime")} | usual | settings)
+        )
+        return wrappers[-1]
+
+    yield wrap
+    for wrapper in wrappers:
+        wrapper.close(timeout=0)
+
+
+@pytest.fixture
+def sqlite_saver(tmp_path):
+    with SqliteSaver.from_conn_string(str(tmp_path / "store.sqlite")) as saver:
+        saver.conn.execute("PRAGMA synchronous = OFF")
+        yield saver

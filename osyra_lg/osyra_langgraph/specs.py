@@ -16,7 +16,7 @@ from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
@@ -36,7 +36,7 @@ def resolve(spec: str, folder: Path) -> Callable[..., Any]:
         found = pkgutil.resolve_name(f"{source}:{name}")
     if not callable(found):
         raise TypeError(f"{name} is a {type(found).__name__}; name a class or a function")
-    return found
+    return cast(Callable[..., Any], found)
 
 
 class NamedFunction:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from osyra_langgraph.backfill.stores.base import StoredThread, about
 from osyra_langgraph.errors import UnreadableError
@@ -16,14 +17,20 @@ def walk(
     thread: StoredThread,
     options: MappingOptions,
     outside: Callable[[Address], Checkpoint | None] = lambda _: None,
+    skip: Callable[[UnreadableError], None] | None = None,
 ) -> Iterator[tuple[View, Mapped]]:
-    """Map each checkpoint, oldest first. `outside` finds ancestors that `thread` leaves out."""
+    """Map each checkpoint, oldest first.
+
+    `outside` finds ancestors that `thread` leaves out. An unreadable checkpoint ends the walk,
+    unless `skip` is there to hear of it.
+    """
     children = Counter((link.ns, link.parent_id) for link in thread.links)
     views: dict[Address, View] = {}
 
     def view_at(address: Address) -> View | None:
         if address not in views and (checkpoint := outside(address)):
-            views[address] = view_of(checkpoint, None, options)
+            with suppress(UnreadableError):
+                views[address] = view_of(checkpoint, None, options)
         return views.get(address)
 
     for link in thread.links:
@@ -35,7 +42,10 @@ def walk(
             enclosing = view.enclosing if starts_subgraph(view, parent) else None
             mapped = map_view(thread_id, view, parent, enclosing and view_at(enclosing), options)
         except UnreadableError as error:
-            raise about(link, error) from error
+            if skip is None:
+                raise about(link, error) from error
+            skip(about(link, error))
+            continue
         yield view, mapped
         # A view is needed until its last child, and a head for the subgraphs that it started.
         views[link[:2]] = view

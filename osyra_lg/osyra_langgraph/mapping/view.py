@@ -65,7 +65,7 @@ def view_of(
         _delta_channels(checkpoint, parent),
     )
     known = similar if similar and (parent is None or parent.is_empty) else parent
-    view.messages_channel = _messages_channel(checkpoint, known, options)
+    view.messages_channel = _messages_channel(view, checkpoint, known, options)
     if view.messages_channel:
         view.conversation = _conversation(view, checkpoint, parent, known, options)
     if options.include_custom_state:
@@ -88,12 +88,14 @@ def _delta_channels(checkpoint: Checkpoint, parent: View | None) -> frozenset[st
 
 
 def _messages_channel(
-    checkpoint: Checkpoint, known: View | None, options: MappingOptions
+    view: View, checkpoint: Checkpoint, known: View | None, options: MappingOptions
 ) -> str | None:
     for name in (options.messages_key, "messages"):
         if name in checkpoint.values or name in checkpoint.versions:
             return name
     for name in _UNNAMED_CHANNELS:
+        if name in view.delta_channels and name in checkpoint.versions:
+            return name
         value = checkpoint.values.get(name)
         if isinstance(value, list) and known and known.messages_channel == name:
             return name

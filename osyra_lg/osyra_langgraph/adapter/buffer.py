@@ -1,0 +1,91 @@
+"""The outbox and the ledger together, and the housekeeping that needs both."""
+
+import json
+import threading
+import time
+from collections import deque
+from dataclasses import fields
+
+from osyra_langgraph.adapter.config import AdapterConfig
+from osyra_langgraph.adapter.health import Health
+from osyra_langgraph.adapter.ledger import Ledger
+from osyra_langgraph.adapter.outbox import Outbox
+from osyra_langgraph.files import private_folder
+from osyra_langgraph.mapping.claims import Mapped
+from osyra_langgraph.mapping.options import MappingOptions
+
+
+class Buffer:
+    def __init__(self, config: AdapterConfig, store_is_volatile: bool, health: Health) -> None:
+        private_folder(config.buffer_root)
+        self.folder = private_folder(config.buffer_dir)
+        self.outbox = Outbox(self.folder, config.buffer_size, health)
+        self.ledger = Ledger(self.folder, _as_text(config.options), store_is_volatile, health)
+        self.files = self.outbox.file, self.ledger.file
+        # Set when there is something new to send, and to catch up on.
+        self.has_batches = threading.Event()
+        self.has_debts = threading.Event()
+        # One item for each caller who waits on delivery, which shortens every pause.
+        self.waiters: list[None] = []
+        self._held: deque[Mapped] = deque()
+        self._tidying = threading.Lock()
+        if self.ledger.file.was_created:
+            damage_is_known = self.ledger.file.take_replacement()
+            if self.ledger.adopt_orphans() or damage_is_known:
+                health.loss("The record of what OME is owed was damaged or removed.")
+
+    def add(self, mapped: Mapped) -> int | None:
+        """The batch's id, or None if the buffer is full."""
+        batch = self.outbox.append(*mapped)
+        if not self.has_batches.is_set():
+            self.has_batches.set()
+        return batch
+
+    def rescue(self, mapped: Mapped) -> int | None:
+        """For a checkpoint about to be deleted: past the cap, or in memory if the disk is full."""
+        try:
+            return self.outbox.append(*mapped, force=True)
+        except OSError:
+            self._held.append(mapped)
+            self.ledger.owner.set_at_risk("batches", True)
+            return None
+
+    def owes(self) -> bool:
+        return bool(self._held) or self.ledger.owes()
+
+    def tidy(self) -> None:
+        with self._tidying:
+            while self._held:
+                self.outbox.append(*self._held[0], force=True)
+                self._held.popleft()
+                self.ledger.owner.set_at_risk("batches", bool(self._held))
+            self.ledger.tidy(self._first_unacknowledged())
+            self.ledger.adopt_orphans()
+        self.has_debts.set()
+
+    def close(self) -> None:
+        """Whatever is not acknowledged stays on disk for the next wrapper."""
+        first_unacknowledged = 0
+        try:
+            first_unacknowledged = self._first_unacknowledged()
+        finally:
+            self.outbox.file.close()
+            self.ledger.close(first_unacknowledged)
+
+    def _first_unacknowledged(self) -> int:
+        now = time.time_ns()
+        oldest = self.outbox.oldest()
+        # Asked second: a batch that is absent from a new file was never acknowledged.
+        if self.outbox.file.take_replacement():
+            self.ledger.doubt_spans()
+        return oldest or now
+
+
+def options_from(text: str, current: MappingOptions) -> MappingOptions:
+    """A debt is paid with the options under which it arose. Reducers cannot be stored."""
+    return MappingOptions(**json.loads(text), reducers=current.reducers)
+
+
+def _as_text(options: MappingOptions) -> str:
+    names = [field.name for field in fields(options) if field.name != "reducers"]
+    return json.dumps({name: getattr(options, name) for name in names})

@@ -1,0 +1,87 @@
+"""Delivers batches to OME, several claims at a time."""
+
+from collections.abc import Sequence
+
+from osyra_langgraph.adapter.health import Health
+from osyra_langgraph.adapter.outbox import Batch, Outbox, Rejection
+from osyra_langgraph.errors import OmeError, RejectedError
+from osyra_langgraph.ome.client import OmeClient
+from osyra_langgraph.ome.model import Claim, Entry, encode
+
+_MAX_CALLS_AT_ONCE = 64
+
+
+class Courier:
+    def __init__(self, client: OmeClient, outbox: Outbox, health: Health) -> None:
+        self.max_calls_at_once = _MAX_CALLS_AT_ONCE
+        self._client = client
+        self._outbox = outbox
+        self._health = health
+        # Drops to one after a failure, and doubles with each success.
+        self._window = 8
+        # Progress within the batches at the head of the outbox, kept across failures.
+        self._head: int | None = None
+        self._answered: set[tuple[str, str]] = set()
+        self._rejections: list[Rejection] = []
+
+    def deliver_some(self) -> bool:
+        """False if there was nothing. Batches leave the outbox only once OME has answered."""
+        batches = self._outbox.peek(4 * self._window)
+        if not batches:
+            return False
+        if batches[0].id != self._head:
+            self._head, self._answered, self._rejections = batches[0].id, set(), []
+        self._send_claims(batches)
+        # Records follow their claims, so that a reader never finds a record ahead of them.
+        self._send_records([(batch.id, record) for batch in batches for record in batch.records])
+        self._outbox.acknowledge(batches[-1].id, self._rejections)
+        return True
+
+    def _send_claims(self, batches: Sequence[Batch]) -> None:
+        # Of claims with one identity OME keeps the first, so a later one must not overtake it.
+        unsent: dict[tuple[str, str], tuple[int, Claim]] = {}
+        for batch in batches:
+            for claim in batch.claims:
+                if (identity := (claim["tag"], claim["key"])) not in self._answered:
+                    unsent.setdefault(identity, (batch.id, claim))
+        queue = list(unsent.values())
+        while queue:
+            count = min(self._window, self.max_calls_at_once)
+            self._send_at_once(queue[:count])
+            del queue[:count]
+
+    def _send_at_once(self, claims: list[tuple[int, Claim]]) -> None:
+        errors = self._client.create_claims([encode(claim) for _, claim in claims])
+        failure: OmeError | None = None
+        for (batch, claim), error in zip(claims, errors, strict=True):
+            if error is None:
+                self._health.delivered += 1
+            elif isinstance(error, RejectedError):
+                self._set_aside(batch, claim, error)
+            else:
+                failure = error
+                continue
+            self._answered.add((claim["tag"], claim["key"]))
+        self._window = 1 if failure else min(2 * self._window, _MAX_CALLS_AT_ONCE)
+        if failure:
+            raise failure
+
+    def _send_records(self, records: Sequence[tuple[int, Entry]]) -> None:
+        try:
+            if records:
+                self._client.put_records([encode(record) for _, record in records])
+        except RejectedError as error:
+            if len(records) == 1:
+                self._set_aside(*records[0], error)
+            else:
+                self._send_records(records[: len(records) // 2])
+                self._send_records(records[len(records) // 2 :])
+
+    def _set_aside(self, batch: int, entry: Entry, error: RejectedError) -> None:
+        self._rejections.append(Rejection(batch, entry, str(error)))
+        self._health.trouble(
+            "A %s of %r is set aside until `retry_rejected()`. %s",
+            entry["type"],
+            entry["tag"],
+            error,
+        )

@@ -1,0 +1,133 @@
+"""Mapped checkpoints on disk, first in, first out, until OME acknowledges them."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
+
+import cbor2
+
+from osyra_langgraph import sqlite_files
+from osyra_langgraph.adapter.buffer_file import BadRow, BufferFile
+from osyra_langgraph.adapter.health import Health
+from osyra_langgraph.ome.model import Claim, Entry, Record, digest, encode, is_record
+
+_SCHEMA = """
+    -- Each id is the one before plus the row's weight, so the first and last rows give the load.
+    CREATE TABLE batches (
+        id INTEGER PRIMARY KEY, weight INTEGER NOT NULL, claims INTEGER NOT NULL,
+        checksum INTEGER NOT NULL, payload BLOB NOT NULL
+    );
+    CREATE TABLE rejected (
+        digest BLOB PRIMARY KEY, batch INTEGER NOT NULL, reason TEXT NOT NULL, entry BLOB NOT NULL
+    )
+"""
+_APPEND = """
+    INSERT INTO batches SELECT ifnull(last, ?1) + ?2, ?2, ?3, ?4, ?5 FROM (SELECT
+        (SELECT max(id) FROM batches) AS last,
+        (SELECT id - weight FROM batches ORDER BY id LIMIT 1) AS start)
+    WHERE last IS NULL OR last - start + ?2 <= ?6
+"""
+# A checkpoint without claims takes room too, though far less.
+_CLAIM_WEIGHT = 64
+_NO_LIMIT = 2**62
+_MAX_PEEK_ROWS = 500
+_MAX_PEEK_BYTES = 4 << 20
+
+
+class Batch(NamedTuple):
+    id: int
+    claims: list[Claim]
+    records: list[Record]
+
+
+class Rejection(NamedTuple):
+    batch: int
+    entry: Entry
+    reason: str
+
+
+class Outbox:
+    def __init__(self, folder: Path, capacity: int, health: Health) -> None:
+        self.file = BufferFile(folder / "outbox.db", _SCHEMA, health)
+        self._max_weight = (capacity + 1) * _CLAIM_WEIGHT - 1
+
+    def append(self, claims: list[Claim], record: Record, force: bool = False) -> int | None:
+        """The batch's id, or None if there is no room. An empty outbox takes any batch."""
+        with self.file as db:
+            return _append(db, claims, [record], _NO_LIMIT if force else self._max_weight)
+
+    def peek(self, claims_wanted: int) -> list[Batch]:
+        payloads, claims, size = [], 0, 0
+        with self.file as db:
+            rows = db.execute("SELECT * FROM batches ORDER BY id LIMIT ?", (_MAX_PEEK_ROWS,))
+            for batch_id, _, count, checksum, payload in rows:
+                if not isinstance(payload, bytes) or crc32(payload) != checksum:
+                    raise BadRow("a row does not match its checksum")
+                payloads.append((batch_id, payload))
+                claims, size = claims + count, size + len(payload)
+                if claims >= claims_wanted or size >= _MAX_PEEK_BYTES:
+                    break
+            rows.close()
+        return [Batch(batch_id, *cbor2.loads(payload)) for batch_id, payload in payloads]
+
+    def acknowledge(self, up_to: int, rejections: Sequence[Rejection]) -> None:
+        with self.file as db, db:
+            db.execute("BEGIN")
+            for batch, entry, reason in rejections:
+                data = encode(entry)
+                row = digest(data), batch, reason, data
+                db.execute("INSERT OR REPLACE INTO rejected VALUES (?, ?, ?, ?)", row)
+            db.execute("DELETE FROM batches WHERE id <= ?", (up_to,))
+
+    def oldest(self) -> int | None:
+        with self.file as db:
+            return _single(db, "SELECT min(id) FROM batches")
+
+    def newest(self) -> int | None:
+        with self.file as db:
+            return _single(db, "SELECT max(id) FROM batches")
+
+    def depth(self) -> int:
+        with self.file as db:
+            return _single(db, "SELECT sum(claims) FROM batches") or 0
+
+    def rejected_count(self) -> int:
+        with self.file as db:
+            return _single(db, "SELECT count(*) FROM rejected") or 0
+
+    def rejection_of(self, batch: int) -> str | None:
+        with self.file as db:
+            row = db.execute("SELECT reason FROM rejected WHERE batch = ?", (batch,)).fetchone()
+        return row[0] if row else None
+
+    def take_rejected(self, requeue: bool) -> int:
+        with self.file as db, db:
+            db.execute("BEGIN")
+            if requeue:
+                for (data,) in db.execute("SELECT entry FROM rejected ORDER BY batch"):
+                    entry = cbor2.loads(data)
+                    claims, records = ([], [entry]) if is_record(entry) else ([entry], [])
+                    _append(db, claims, records, _NO_LIMIT)
+            return db.execute("DELETE FROM rejected").rowcount
+
+    def scrub(self) -> None:
+        with self.file as db:
+            sqlite_files.scrub(db)
+
+
+def _append(
+    db: sqlite3.Connection, claims: list[Claim], records: list[Record], max_weight: int
+) -> int | None:
+    payload = cbor2.dumps((claims, records))
+    weight = len(claims) * _CLAIM_WEIGHT or 1
+    row = time.time_ns(), weight, len(claims), crc32(payload), payload, max_weight
+    cursor = db.execute(_APPEND, row)
+    return cursor.lastrowid if cursor.rowcount else None
+
+
+def _single(db: sqlite3.Connection, query: str) -> int | None:
+    value: int | None = db.execute(query).fetchone()[0]
+    return value
