@@ -5,19 +5,26 @@ that a fault in one shows as a disagreement with the other.
 """
 
 import json
+import math
 import unicodedata
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import date, time
+from enum import Enum
 from typing import Any, NamedTuple
 
 from langchain_core import messages as lc
 
+# The role of an item that is no message at all. It is skipped, and leaves a gap.
+NO_ROLE = ""
 _ROLES_BY_CLASS = {
     lc.HumanMessage: "human",
     lc.AIMessage: "ai",
     lc.SystemMessage: "system",
     lc.ToolMessage: "tool",
     lc.FunctionMessage: "function",
+    lc.RemoveMessage: NO_ROLE,
 }
 _ROLE_SYNONYMS = {"user": "human", "assistant": "ai", "developer": "system"}
 _RESULT_ROLES = ("tool", "function")
@@ -27,6 +34,8 @@ _CALL_BLOCKS = (
     "server_tool_use",
     "mcp_tool_use",
     "tool_call",
+    "tool_call_chunk",
+    "custom_tool_call",
     "server_tool_call",
     "invalid_tool_call",
     "function_call",
@@ -92,19 +101,19 @@ def expect(
     `enclosing` is the list of the graph that called this subgraph.
     """
     with_id = {known.message: known for known in (*enclosing, *parent) if known.message.id}
-    positions = {id(known): position for position, known in enumerate(parent)}
+    before = [known.message for known in parent]
     call_names: dict[str | None, str] = {}
     expected, unread = [], 0
     for seq, message in enumerate(messages):
-        if message.id:
+        try:
+            unread = before.index(message, unread) + 1
+            kept: Expected | None = parent[unread - 1]
+        except ValueError:
+            # Only an id can show that a message has moved, or came from the enclosing graph.
             kept = with_id.get(message)
-        else:
-            later = (parent[position] for position in range(unread, len(parent)))
-            kept = next((known for known in later if known.message == message), None)
-        unread = max(unread, positions.get(id(kept), -1) + 1)
         claims = kept.claims if kept else claims_of(message, call_names)
         expected.append(kept or Expected(message, Origin(*place, seq), claims))
-        call_names |= {call.id: call.name for call in message.calls if call.id}
+        call_names.update((call.id, call.name) for call in message.calls if call.id)
     return expected
 
 
@@ -128,8 +137,17 @@ def identity(claim: Claim, origin: Origin) -> tuple[object, ...]:
     return (claim.external_id or place, claim.role, claim.tool_call_id, claim.body)
 
 
+def same_arguments(expected: str, found: str) -> bool:
+    """JSON whose `\\n` stands before an accent is NFC only once the accent is escaped too."""
+    if unicodedata.is_normalized("NFC", expected) or not unicodedata.is_normalized("NFC", found):
+        return expected == found
+    with suppress(ValueError):
+        return _as_json(json.loads(found)) == expected
+    return False
+
+
 def is_skipped(claim: Claim, max_message_len: int) -> bool:
-    return len(claim.body.encode()) > max_message_len
+    return claim.role == NO_ROLE or len(claim.body.encode()) > max_message_len
 
 
 def message_channel(values: Mapping[str, Any], names: Sequence[str], key: str) -> str | None:
@@ -139,8 +157,10 @@ def message_channel(values: Mapping[str, Any], names: Sequence[str], key: str) -
             return name
     for name in ("__root__", "__previous__"):
         value = values.get(name)
-        if isinstance(value, list | tuple) and any(map(_is_plainly_a_message, value)):
-            return name
+        if isinstance(value, list):
+            others = [item for item in value if not isinstance(item, str)]
+            if others and all(map(_is_plainly_a_message, others)):
+                return name
     return None
 
 
@@ -148,7 +168,9 @@ def read(item: Any) -> Message:
     """From a message object, or a dict, pair or string that stands for one."""
     role, is_result, fields = _fields(item)
     content = fields.get("content") or ""
-    blocks = content if isinstance(content, list | tuple) else [content]
+    blocks = [content] if isinstance(content, str) else content
+    if role == NO_ROLE or not isinstance(blocks, list | tuple):
+        return Message(None, NO_ROLE, _as_json(item))
     texts = [block if isinstance(block, str) else _text_of(block) for block in blocks]
     rest = [block for block, text in zip(blocks, texts, strict=True) if text is None]
     call_blocks = [block for block in rest if role == "ai" and _type_of(block) in _CALL_BLOCKS]
@@ -173,19 +195,23 @@ def _fields(item: Any) -> tuple[str, bool, Mapping[str, Any]]:
     """The role, whether it is a result, and the fields by name."""
     if isinstance(item, lc.BaseMessage):
         known = (role for kind, role in _ROLES_BY_CLASS.items() if isinstance(item, kind))
-        if role := next(known, None):
+        if (role := next(known, None)) is not None:
             return role, role in _RESULT_ROLES, vars(item)
         return getattr(item, "role", item.type), False, vars(item)
     if isinstance(item, str):
         item = ("human", item)
+    if isinstance(item, list | tuple) and len(item) == 2:
+        item = {"role": item[0], "content": item[1]}
     if not isinstance(item, Mapping):
-        item = dict(zip(("role", "content"), item, strict=True))
+        return NO_ROLE, False, {}
     if item.get("type") == "chat":
-        return item["role"], False, item
+        return item.get("role", "chat"), False, item
     with suppress(ValueError, LookupError, TypeError, NotImplementedError):
         return _fields(lc.convert_to_messages([dict(item)])[0])
     # LangChain refuses it, yet a plain list channel stores it.
-    role = item["role"] if "role" in item else item["type"]
+    role = item.get("role") or (item.get("type") if "content" in item else None)
+    if not isinstance(role, str):
+        return NO_ROLE, False, {}
     if role.endswith("MessageChunk"):
         role = role.removesuffix("MessageChunk").lower()
     return _ROLE_SYNONYMS.get(role, role), role in _RESULT_ROLES, item
@@ -206,20 +232,22 @@ def _calls(fields: Mapping[str, Any], blocks: Sequence[Mapping[str, Any]]) -> li
 def _call(call: Mapping[str, Any]) -> Call:
     described = call.get("function") or call
     given = (described[key] for key in ("args", "arguments", "input") if key in described)
-    arguments = next(given, {})
+    arguments = next(given, None)
     if isinstance(arguments, str):
         with suppress(ValueError):
-            arguments = json.loads(arguments)
+            arguments = json.loads(arguments, strict=False)
     call_id = _label(call.get("call_id") or call.get("id"))
     return Call(call_id, _label(described.get("name")) or "unknown", _as_json(arguments))
 
 
 def _is_plainly_a_message(item: Any) -> bool:
     if isinstance(item, Mapping):
-        return "content" in item and ("role" in item or "type" in item)
-    if isinstance(item, list | tuple) and len(item) == 2:
-        return item[0] in (*_ROLES_BY_CLASS.values(), *_ROLE_SYNONYMS)
-    return isinstance(item, lc.BaseMessage)
+        role = (item.get("role") or item.get("type")) if "content" in item else None
+    elif isinstance(item, list | tuple) and len(item) == 2:
+        role = item[0]
+    else:
+        return isinstance(item, lc.BaseMessage)
+    return bool(role) and role in (*_ROLES_BY_CLASS.values(), *_ROLE_SYNONYMS)
 
 
 def _type_of(block: Any) -> Any:
@@ -237,9 +265,20 @@ def _as_json(value: Any) -> str:
 
 def _normalized(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {_normal(str(key)): _normalized(item) for key, item in value.items()}
+        return {
+            _normal(key) if isinstance(key, str) else _as_json(key).strip('"'): _normalized(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_normalized(item) for item in value]
+    if isinstance(value, Enum):
+        return _normalized(value.value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return _normal(value) if isinstance(value, str) else value
 
 
