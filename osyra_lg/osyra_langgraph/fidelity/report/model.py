@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from osyra_langgraph.fidelity.report.drawings import Chart, Tree
+
 
 class Status(StrEnum):
     PASSED = "passed"
@@ -92,8 +94,10 @@ class Section:
     title: str
     summary: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
-    tables: Sequence[Table] = ()
+    tables: Sequence[Table] = ()  # The first is the overview, shown before any findings.
     checks: Sequence[CheckResult] = ()
+    trees: Sequence[Tree] = ()
+    charts: Sequence[Chart] = ()
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ class Report:
     facts: Mapping[str, str | int] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     sections: Sequence[Section] = ()
+    needs_approval: bool = False  # It ends with lines for an approver to fill in.
 
     @property
     def verdict(self) -> str:
