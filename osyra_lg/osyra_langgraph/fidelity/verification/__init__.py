@@ -1,0 +1,1 @@
+"""Compares OME with what LangGraph stored, for `osyra verify` and for the conformance suites."""
