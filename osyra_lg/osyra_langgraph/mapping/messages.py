@@ -198,7 +198,8 @@ def _call(call_id: Any, name: Any, arguments: Any) -> ToolCall:
             arguments = json.loads(arguments, strict=False)
     body = to_json(arguments)
     if not is_normalized("NFC", body):
-        body = _normalized_json(body)
+        # Composing a key can change its place among the sorted ones.
+        body = _normalized_json(to_json(json.loads(_normalized_json(body))))
     return ToolCall(_label(call_id), _label(name) or "unknown", body)
 
 
