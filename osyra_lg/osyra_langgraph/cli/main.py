@@ -2,7 +2,16 @@
 
 import typer
 
-from osyra_langgraph.cli import attestation, bundles, claims, reconstruct, status, tombstones
+from osyra_langgraph.cli import (
+    attestation,
+    bundles,
+    claims,
+    migrate,
+    reconstruct,
+    status,
+    tombstones,
+    verify,
+)
 from osyra_langgraph.cli.output import warn
 from osyra_langgraph.errors import ConfigurationError, OsyraError
 
@@ -22,6 +31,8 @@ def _group(name: str, summary: str) -> typer.Typer:
     return group
 
 
+_group("migrate", "Back-fill existing threads.").command("langgraph")(migrate.migrate)
+_group("verify", "Check a migration before signing it off.").command()(verify.langgraph)
 _ome = _group("ome", "Read, add and tombstone claims and bundles.")
 _ome.command()(claims.list_by_tag)
 _ome.command()(reconstruct.reconstruct_thread)

@@ -4,6 +4,7 @@ import datetime
 import json
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ import ormsgpack
 from osyra_langgraph.errors import UnreadableError
 
 OVERWRITE = "__overwrite__"
-_MAX_NESTED_OBJECTS = 32
+_MAX_NESTED_OBJECTS = 64
+# Each object may recurse 1,024 deep in native code, with no check: half a megabyte of stack.
+_OBJECTS_PER_STACK = 6
 _NUMPY, _DELTA_SNAPSHOT, _TRANSCRIPT = 6, 7, 8
 
 
@@ -24,7 +27,7 @@ class Decoder:
     """Decodes each distinct object once. Results are shared, so treat them as read-only."""
 
     def __init__(self) -> None:
-        self._objects: dict[bytes, Any] = {}
+        self._objects: dict[tuple[int, bytes], Any] = {}
         self._depth = 0
         self.remembered_bytes = 0
 
@@ -48,24 +51,29 @@ class Decoder:
     def _unpack(self, data: bytes) -> Any:
         return ormsgpack.unpackb(data, ext_hook=self._extension, option=ormsgpack.OPT_NON_STR_KEYS)
 
-    def _extension(self, code: int, data: bytes) -> Any:
-        if data in self._objects:
-            return self._objects[data]
-        # Each level may recurse 1,024 deep in native code, which has no stack check.
+    def _unpack_nested(self, data: bytes) -> Any:
         if self._depth == _MAX_NESTED_OBJECTS:
             raise RecursionError
         self._depth += 1
         try:
-            payload = self._unpack(data)
+            if self._depth % _OBJECTS_PER_STACK:
+                return self._unpack(data)
+            with ThreadPoolExecutor(1) as fresh_stack:
+                return fresh_stack.submit(self._unpack, data).result()
         finally:
             self._depth -= 1
+
+    def _extension(self, code: int, data: bytes) -> Any:
+        if (code, data) in self._objects:
+            return self._objects[code, data]
+        payload = self._unpack_nested(data)
         if code == _DELTA_SNAPSHOT:
             return DeltaSnapshot(payload)
         if code == _NUMPY:
             return dict(zip(("dtype", "shape", "order", "data"), payload, strict=True))
         if code >= _TRANSCRIPT:
             raise ValueError(f"unsupported extension {code}")
-        value = self._objects[data] = _simplify(*payload[:3])
+        value = self._objects[code, data] = _simplify(*payload[:3])
         self.remembered_bytes += len(data)
         return value
 

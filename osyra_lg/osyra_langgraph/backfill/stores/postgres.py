@@ -25,25 +25,25 @@ _LAYOUT = """
     SELECT n.nspname, pg_table_is_visible(c.oid), array_agg(a.attname::text)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_attribute a ON a.attrelid = c.oid
-    WHERE c.relname = %s GROUP BY n.nspname, c.oid ORDER BY 1
+    WHERE c.relname = $1 GROUP BY n.nspname, c.oid ORDER BY 1
 """
 _CHECKPOINTS = """
     SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint::text,
         (CASE jsonb_typeof(metadata) WHEN 'object' THEN metadata - 'writes' ELSE metadata END)::text
-    FROM {schema}.checkpoints WHERE thread_id = %s
+    FROM {schema}.checkpoints WHERE thread_id = $1
 """
 _BLOB_SIZES = """
     SELECT checkpoint_ns, channel, version, ctid::text, coalesce(octet_length(blob), 0)
-    FROM {schema}.checkpoint_blobs WHERE thread_id = %s AND type <> 'empty'
+    FROM {schema}.checkpoint_blobs WHERE thread_id = $1 AND type <> 'empty'
 """
 # Within one snapshot a row's ctid is stable, and finding it needs no index and no statistics.
 _BLOBS = """
     SELECT checkpoint_ns, channel, version, type, coalesce(blob, '')
-    FROM {schema}.checkpoint_blobs WHERE ctid = ANY(%s::tid[]) AND thread_id = %s
+    FROM {schema}.checkpoint_blobs WHERE ctid = ANY($1::text[]::tid[]) AND thread_id = $2
 """
 _WRITES = """
     SELECT checkpoint_ns, checkpoint_id, {task_path}, task_id, idx, channel, type, blob
-    FROM {schema}.checkpoint_writes WHERE thread_id = %s AND channel = coalesce(%s, channel)
+    FROM {schema}.checkpoint_writes WHERE thread_id = $1 AND channel = coalesce($2, channel)
 """
 
 
@@ -60,7 +60,9 @@ class PostgresStore(Store):
         )
         with self._explaining("Cannot connect to"):
             # Prepared statements would break behind a transaction pooler.
-            self._db = psycopg.connect(**settings, prepare_threshold=None)
+            self._db = psycopg.connect(
+                **settings, prepare_threshold=None, cursor_factory=psycopg.RawCursor
+            )
         self._db.read_only = True
         self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         try:
