@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 from osyra_conformance.checks import Suite
@@ -52,19 +53,19 @@ def failed_read(trial: Trial) -> None:
         in_value = ledger.put(ledger.put(trial.thread()), {"text": [MARK]})
         in_write = ledger.put(ledger.put(trial.thread()))
         ledger.write(in_write, ("text", ["readable"]), ("text", [MARK]))
+        in_metadata = ledger.put(ledger.put(trial.thread()), label=MARK)
         reads: list[Callable[[], None]] = []
-        for row in (in_value, in_write):
+        for row in (in_value, in_write, in_metadata):
             reads += [
                 partial(ledger.expect_get, row.key.thread),
                 partial(ledger.expect_get, *row.key),
                 partial(ledger.expect_list, row.key.thread),
+                partial(ledger.expect_list, row.key.thread, filter={"source": "loop"}),
             ]
         if Feature.DELTA_CHANNEL.available:
             child = ledger.put(ledger.put(trial.thread(), {"delta": [MARK]}), {"delta": []})
             reads.append(partial(ledger.expect_delta_history, child, "delta"))
-        for error, probe.loads_fail_for_all in zip(
-            _ERRORS * 2, (False, True, True, False), strict=True
-        ):
+        for error, probe.loads_fail_for_all in product(_ERRORS, (False, True)):
             probe.load_error = error("injected")
             trial.journal.remark(f"from here on, serde.loads_typed raises {error.__name__}")
             for read in reads:
@@ -133,6 +134,11 @@ def failed_write(trial: Trial) -> None:
                 write()
                 ledger.verify()
             row = following
+        probe.dump_error = ValueError("injected")
+        trial.journal.remark("serde.dumps_typed raises if it is given this metadata")
+        _refuses(partial(ledger.put, row, label=MARK))
+        probe.dump_error = None
+        ledger.verify()
 
 
 class _Handle:
