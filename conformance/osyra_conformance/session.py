@@ -80,8 +80,10 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session):
-            ours = Checks.from_parent(collector, name="osyra", nodeid="osyra", collection=self)
-            report.result.append(ours)
+            report.result += [
+                SaverChecks.from_parent(collector, runner=runner, collection=self)
+                for runner in self.runners
+            ]
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -102,21 +104,18 @@ class Collection:
         exit_despite_stuck_threads(int(session.exitstatus))
 
 
-class Checks(pytest.Collector):
-    def __init__(self, *, collection: Collection, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+class SaverChecks(pytest.Collector):
+    def __init__(self, *, runner: Runner, collection: Collection, **kwargs: Any) -> None:
+        super().__init__(name=runner.spec, nodeid=f"osyra::{runner.spec}", **kwargs)
+        self.runner = runner
         self.collection = collection
 
     def collect(self) -> Iterator[pytest.Item]:
-        for runner in self.collection.runners:
-            for check in self.collection.checks:
-                yield CheckItem.from_parent(
-                    self,
-                    name=f"{check.id}[{runner.spec}]",
-                    check=check,
-                    runner=runner,
-                    waivers=self.collection.waivers,
-                )
+        waivers = self.collection.waivers
+        for check in self.collection.checks:
+            yield CheckItem.from_parent(
+                self, name=check.id, check=check, runner=self.runner, waivers=waivers
+            )
 
 
 class CheckItem(pytest.Function):
@@ -139,7 +138,7 @@ class CheckItem(pytest.Function):
         self.add_marker(pytest.mark.filterwarnings("ignore"))
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.config.rootpath / "osyra", 0, self.name
+        return self.config.rootpath / "osyra", 0, f"{self.name}[{self.runner.spec}]"
 
     def result_for(self, report: pytest.TestReport) -> CheckResult:
         if self.result and report.when == "call":

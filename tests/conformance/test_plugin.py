@@ -65,6 +65,7 @@ def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
     result.stdout.fnmatch_lines(["Sound, except with identity (corruption).", "Verdict: FAIL*"])
     (line,) = [line for line in result.outlines if line.startswith("Rerun")]
     pytester.run(sys.executable, "-m", *shlex.split(line)[1:]).assert_outcomes(failed=1)
+    run(f"--osyra-saver={CASE_BLIND}", "--lf").assert_outcomes(failed=1)
 
 
 def test_a_run_that_checked_nothing_fails(run):
