@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from osyra_langgraph.adapter.config import AdapterConfig
 from osyra_langgraph.adapter.health import Health
-from osyra_langgraph.adapter.ledger import Ledger
+from osyra_langgraph.adapter.ledger import Debt, Ledger
 from osyra_langgraph.adapter.outbox import Outbox
 from osyra_langgraph.files import private_folder
 from osyra_langgraph.mapping.claims import Mapped
@@ -27,6 +27,7 @@ class Buffer:
         self.has_debts = threading.Event()
         # One item for each caller who waits on delivery, which shortens every pause.
         self.waiters: list[None] = []
+        self.outboxes_lost = 0
         self._held: deque[Mapped] = deque()
         self._tidying = threading.Lock()
         if self.ledger.file.was_created:
@@ -53,6 +54,13 @@ class Buffer:
     def owes(self) -> bool:
         return bool(self._held) or self.ledger.owes()
 
+    def mark_paid(self, debts: list[Debt], batch: int, outboxes_lost: int) -> bool:
+        """False if an outbox was lost since that count, and part of the payment with it."""
+        with self._tidying:
+            if is_intact := outboxes_lost == self.outboxes_lost:
+                self.ledger.paid(debts, batch)
+            return is_intact
+
     def tidy(self) -> None:
         with self._tidying:
             while self._held:
@@ -77,6 +85,7 @@ class Buffer:
         oldest = self.outbox.oldest()
         # Asked second: a batch that is absent from a new file was never acknowledged.
         if self.outbox.file.take_replacement():
+            self.outboxes_lost += 1
             self.ledger.doubt_spans()
         return oldest or now
 

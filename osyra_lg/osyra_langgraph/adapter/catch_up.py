@@ -95,7 +95,7 @@ class CatchUp:
         def skip(error: UnreadableError) -> None:
             self._give_up("Thread %r cannot be mirrored: %s.", first, error)
 
-        last_batch = 0
+        last_batch, outboxes_lost = 0, self._buffer.outboxes_lost
         for _, mapped in walk(first.thread, thread, options, thread.load_alone, skip):
             last_batch = add(mapped) or last_batch
         namespaces = {link.ns for link in thread.links}
@@ -105,7 +105,9 @@ class CatchUp:
         if any(debt.certain and not debt.tried_by and self._is_ours(debt) for debt in absent):
             self._health.loss("Thread %r may lack claims, and is not in the store.", first.thread)
         self._buffer.ledger.pass_on(others)
-        self._buffer.ledger.paid([debt for debt in debts if debt not in others], last_batch)
+        paid = [debt for debt in debts if debt not in others]
+        if not self._buffer.mark_paid(paid, last_batch, outboxes_lost):
+            self._pay(debts, add)
 
     def _is_ours(self, debt: Debt) -> bool:
         return debt.owner in ("", self._buffer.ledger.owner.name)
