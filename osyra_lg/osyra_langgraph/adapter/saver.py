@@ -29,7 +29,8 @@ from osyra_langgraph.ome.settings import Endpoint, Environment, Identity, settin
 from osyra_langgraph.ome.signing import Signer
 
 
-class OsyraCheckpointSaver(BaseCheckpointSaver[Any]):
+# The base class is not generic in the oldest LangGraph that we support.
+class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
     """Wraps a saver, and mirrors the messages that it stores into OSYRA Memory.
 
     What is not given comes from the `OSYRA_*` variables in `env`. See docs/adapter.md.
@@ -37,7 +38,7 @@ class OsyraCheckpointSaver(BaseCheckpointSaver[Any]):
 
     def __init__(
         self,
-        inner: BaseCheckpointSaver[Any],
+        inner: "BaseCheckpointSaver[Any]",
         workspace_id: str | None = None,
         signer_did: str | None = None,
         *,
