@@ -1,5 +1,7 @@
 import ast
 import inspect
+import json
+from datetime import date
 
 import pytest
 from langchain_core.messages import (
@@ -72,6 +74,16 @@ def test_every_kind_of_call_counts_once_and_in_order():
         Claim(FACT, "m:call:3", "tool:block", "{}", "3", 3),
     ]
     assert oracle.read(message).other_blocks == ()
+
+
+def test_arguments_are_sorted_json_that_stays_nfc():
+    usual = {"b": [1, 1.5, None, True, {}], "a": {"y": 'é"\n', "x": []}}
+    odd = {"e\u0301": b"\xff", "f": "\n\u0303", "g": date(2024, 5, 24), "h": float("nan")}
+    message = AIMessage("", tool_calls=[call("f", "1", **usual), call("f", "2", **odd)])
+    assert [each.arguments for each in oracle.read(message).calls] == [
+        json.dumps(usual, sort_keys=True, ensure_ascii=False),
+        '{"f": "\\n\\u0303", "g": "2024-05-24", "h": "nan", "\u00e9": "/w=="}',
+    ]
 
 
 def test_a_result_is_named_by_the_nearest_earlier_call_for_good():

@@ -137,15 +137,6 @@ def identity(claim: Claim, origin: Origin) -> tuple[object, ...]:
     return (claim.external_id or place, claim.role, claim.tool_call_id, claim.body)
 
 
-def same_arguments(expected: str, found: str) -> bool:
-    """JSON whose `\\n` stands before an accent is NFC only once the accent is escaped too."""
-    if unicodedata.is_normalized("NFC", expected) or not unicodedata.is_normalized("NFC", found):
-        return expected == found
-    with suppress(ValueError):
-        return _as_json(json.loads(found)) == expected
-    return False
-
-
 def is_skipped(claim: Claim, max_message_len: int) -> bool:
     return claim.role == NO_ROLE or len(claim.body.encode()) > max_message_len
 
@@ -260,26 +251,26 @@ def _text_of(block: Any) -> str | None:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(_normalized(value), sort_keys=True, ensure_ascii=False, default=str)
-
-
-def _normalized(value: Any) -> Any:
+    """As `json.dumps` with sorted keys writes it, with every string in NFC."""
     if isinstance(value, Mapping):
-        return {
-            _normal(key) if isinstance(key, str) else _as_json(key).strip('"'): _normalized(item)
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [_normalized(item) for item in value]
+        pairs = sorted((_key(key), _as_json(item)) for key, item in value.items())
+        return "{" + ", ".join(f"{_as_json(key)}: {item}" for key, item in pairs) + "}"
+    if isinstance(value, list | tuple | set | frozenset):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
     if isinstance(value, Enum):
-        return _normalized(value.value)
-    if isinstance(value, date | time):
-        return value.isoformat()
+        return _as_json(value.value)
+    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return json.dumps(value)
     if isinstance(value, bytes):
-        return b64encode(value).decode()
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return _normal(value) if isinstance(value, str) else value
+        value = b64encode(value).decode()
+    text = _normal(value.isoformat() if isinstance(value, date | time) else str(value))
+    readable = json.dumps(text, ensure_ascii=False)
+    # The `n` of an escaped line break would compose with an accent that follows it.
+    return readable if unicodedata.is_normalized("NFC", readable) else json.dumps(text)
+
+
+def _key(key: Any) -> str:
+    return _normal(key) if isinstance(key, str) else _as_json(key).strip('"')
 
 
 def _label(value: Any) -> str | None:

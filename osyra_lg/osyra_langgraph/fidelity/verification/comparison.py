@@ -221,8 +221,6 @@ class _Comparison:
     ) -> bool:
         if claim == found:
             return True
-        if claim.tool_call_index is not None and oracle.same_arguments(claim.body, found.body):
-            found = found._replace(body=claim.body)
         # A result may have been named after a call that has since been trimmed and pruned.
         is_unnamed = wanted.message.is_result and not wanted.message.name
         if is_unnamed and not self._knows_past(wanted.origin):
