@@ -13,6 +13,9 @@ __all__ = ["ConfigurationError", "DeliveryError", "OsyraCheckpointSaver", "Osyra
 def __getattr__(name: str) -> Any:
     # Importing LangGraph takes most of a second, and most commands never need it.
     if name == "OsyraCheckpointSaver":
+        from osyra_langgraph.compat import require_supported
+
+        require_supported()
         from osyra_langgraph.adapter.saver import OsyraCheckpointSaver
 
         return OsyraCheckpointSaver

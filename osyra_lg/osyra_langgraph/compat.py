@@ -10,6 +10,9 @@ from importlib import import_module, metadata
 from types import SimpleNamespace
 from typing import Any
 
+from osyra_langgraph.errors import ConfigurationError
+
+_OLDEST = "0.2.20"
 _RUNTIME = "langgraph"
 _CHECKPOINT = "langgraph-checkpoint"
 
@@ -45,6 +48,14 @@ class Feature(Enum):
     @property
     def why_unavailable(self) -> str:
         return f"{self.package} {metadata.version(self.package)} predates {self.description}"
+
+
+def require_supported() -> None:
+    if _installed_release(_RUNTIME) < _release(_OLDEST):
+        raise ConfigurationError(
+            f"LangGraph {metadata.version(_RUNTIME)} is not supported: its savers have another "
+            f"interface. Upgrade to {_OLDEST} or later."
+        )
 
 
 def send(node: str, argument: Any) -> Any:
