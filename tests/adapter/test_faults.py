@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import resource
+import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -175,8 +176,7 @@ def test_a_buffer_removed_under_a_running_wrapper_is_rebuilt(wrap, ome, client):
     ome.faults.down = True
     saver = wrap(inner := MemorySaver())
     say(chain(saver), *"abc")
-    for path in saver.status().buffer_dir.glob("*.db*"):
-        path.unlink()
+    shutil.rmtree(saver.status().buffer_dir, ignore_errors=True)
     say(chain(saver), *"def")
     assert not saver.flush(0.1)
     ome.faults.down = False

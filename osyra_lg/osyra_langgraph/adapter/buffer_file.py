@@ -11,7 +11,7 @@ from types import TracebackType
 
 from osyra_langgraph import sqlite_files
 from osyra_langgraph.adapter.health import Health
-from osyra_langgraph.files import private_opener
+from osyra_langgraph.files import private_folder, private_opener
 
 FORMAT_VERSION = 1
 _LOCK_TIMEOUT = 2.0
@@ -137,6 +137,7 @@ class BufferFile:
         return True
 
     def _connect(self) -> sqlite3.Connection:
+        private_folder(self.path.parent)
         self._db, created = sqlite_files.connect(self.path, self._schema, FORMAT_VERSION)
         # The sender empties the log far sooner; a checkpoint inside a put would slow that put.
         self._db.execute("PRAGMA wal_autocheckpoint = 10000")

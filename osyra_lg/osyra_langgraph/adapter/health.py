@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
@@ -59,7 +60,8 @@ class Health:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):
+                self._file.close()
 
     def _log(self, level: int, message: str, *args: Any) -> None:
         """Each kind of message once a minute, so that an outage does not flood the log."""
@@ -69,7 +71,8 @@ class Health:
         self._last_logged[message] = now
         logger.log(level, message, *args)
         if self._file:
-            self._file.handle(logger.makeRecord(logger.name, level, "", 0, message, args, None))
+            with suppress(OSError):  # Its folder may be gone, which must not reach the agent.
+                self._file.handle(logger.makeRecord(logger.name, level, "", 0, message, args, None))
 
 
 def _log_file(folder: Path) -> logging.Handler:

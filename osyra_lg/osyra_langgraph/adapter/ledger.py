@@ -111,6 +111,7 @@ class Ledger:
                 for span in self._open.values():
                     self._keep_in_memory(span.line, span.since, False, None)
                 self._open.clear()
+            self.owner.stay_visible()
             self._write_debts()
             cutoff = time.monotonic() - (0 if end_all else _SPAN_SECONDS)
             self._end_spans(span for span in self._open.values() if span.opened <= cutoff)

@@ -20,13 +20,15 @@ class Owner:
     def __init__(self, folder: Path) -> None:
         self.name = uuid.uuid4().hex
         self._folder = folder
-        # It gets its real name only once locked, or another process could take it for dead.
-        unlocked = folder / f"{self.name}.new"
-        self._file = FileIO(unlocked, "x", opener=private_opener)
-        try_lock(self._file)
+        self._path = folder / f"{self.name}{_SUFFIX}"
         self._risks: set[str] = set()
-        self._file.write(_SAFE)
-        self._path = unlocked.rename(unlocked.with_suffix(_SUFFIX))
+        self._file = self._create()
+
+    def stay_visible(self) -> None:
+        """In case someone has cleared the folder."""
+        if not self._path.exists():
+            self._file, removed = self._create(), self._file
+            removed.close()
 
     def set_at_risk(self, what: str, at_risk: bool) -> None:
         """Note that something exists only in memory. Overwriting a byte works on a full disk."""
@@ -48,3 +50,12 @@ class Owner:
         if owes_nothing and not self._risks:
             self._path.unlink(missing_ok=True)
         self._file.close()
+
+    def _create(self) -> FileIO:
+        # It gets its real name only once locked, or another process could take it for dead.
+        unlocked = self._path.with_suffix(".new")
+        file = FileIO(unlocked, "w", opener=private_opener)
+        try_lock(file)
+        file.write(_AT_RISK if self._risks else _SAFE)
+        unlocked.rename(self._path)
+        return file

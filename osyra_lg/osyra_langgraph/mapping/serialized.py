@@ -71,7 +71,7 @@ class Decoder:
             return DeltaSnapshot(payload)
         if code == _NUMPY:
             return dict(zip(("dtype", "shape", "order", "data"), payload, strict=True))
-        if code >= _TRANSCRIPT:
+        if not 0 <= code < _TRANSCRIPT:
             raise ValueError(f"unsupported extension {code}")
         value = self._objects[code, data] = _simplify(*payload[:3])
         self.remembered_bytes += len(data)
