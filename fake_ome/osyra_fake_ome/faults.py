@@ -21,8 +21,10 @@ class Faults:
     # How many of the next writes are carried out, and then answered with an error.
     lose_replies: int = 0
 
-    _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
-    _busy_until: float = field(default=0.0, init=False, repr=False)
+    _lock: threading.Lock = field(
+        default_factory=threading.Lock, init=False, repr=False, compare=False
+    )
+    _busy_until: float = field(default=0.0, init=False, repr=False, compare=False)
 
     def clear(self) -> None:
         self.down, self.stall, self.rate_limit, self.lose_replies = False, 0.0, None, 0

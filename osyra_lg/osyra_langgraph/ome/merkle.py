@@ -24,7 +24,8 @@ def path(digests: Sequence[bytes], index: int) -> list[bytes]:
 def is_included(
     digest: bytes, index: int, siblings: Sequence[bytes], size: int, root_hash: bytes
 ) -> bool:
-    return 0 <= index < size and _climb(digest, index, siblings, size) == root_hash
+    reached = _climb(digest, index, siblings, size) if 0 <= index < size else b""
+    return bool(reached) and reached == root_hash
 
 
 def _climb(digest: bytes, index: int, siblings: Sequence[bytes], size: int) -> bytes:
