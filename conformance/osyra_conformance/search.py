@@ -1,5 +1,6 @@
 """Hypothesis, seeded and bounded, without touching the settings of the user's own tests."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -26,14 +27,17 @@ class Search:
     `examples` is the number of cases in the quick profile.
     """
 
-    def __init__(self, trial: Trial, examples: int, steps: int = 25) -> None:
+    def __init__(
+        self, trial: Trial, examples: float, steps: int = 25, shrinks: int = _SHRINK_ATTEMPTS
+    ) -> None:
         self._trial = trial
         self._shortest: tuple[int, Problem] | None = None
         self._shrinks = 0
+        self._most_shrinks = shrinks
         self._seeded = hypothesis.seed(trial.settings.seed)
         self._settings = hypothesis.settings(
             hypothesis.settings.get_profile("default"),
-            max_examples=examples * trial.settings.profile.effort,
+            max_examples=math.ceil(examples * trial.settings.profile.effort),
             stateful_step_count=steps,
             phases=(Phase.generate, Phase.shrink),
             suppress_health_check=list(HealthCheck),
@@ -79,7 +83,7 @@ class Search:
 
     def _begin(self) -> None:
         self._shrinks += self._shortest is not None
-        if self._shrinks > _SHRINK_ATTEMPTS:
+        if self._shrinks > self._most_shrinks:
             raise _ShrunkEnough
         self._trial.delete_threads()
         self._trial.journal.clear()

@@ -1,0 +1,215 @@
+"""The saver under test inside the real adapter, with a fake OME of its own to send to."""
+
+import fcntl
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from osyra_conformance.driver import Config, Driver, Mode, Saver, config
+from osyra_conformance.ledger import key_of
+from osyra_conformance.playback import Player
+from osyra_conformance.problems import Corruption, Refusal
+from osyra_conformance.search import Search
+from osyra_conformance.stories import MAX_MESSAGE_LEN, Story
+from osyra_conformance.trial import Trial
+from osyra_fake_ome import FakeOme
+from osyra_langgraph.adapter.buffer_file import lock_file
+from osyra_langgraph.adapter.saver import OsyraCheckpointSaver
+from osyra_langgraph.backfill.bundling import draft_thread
+from osyra_langgraph.backfill.stores.saver import SaverStore
+from osyra_langgraph.fidelity.verification.comparison import Rules, compare_thread
+from osyra_langgraph.fidelity.verification.results import Apart, Mismatch, ThreadResult
+from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.ome import bundle
+from osyra_langgraph.ome.model import Claim
+
+OPTIONS = MappingOptions("conformance", max_message_len=MAX_MESSAGE_LEN)
+# A case runs whole graphs, so far fewer can be tried than of single calls.
+SHRINKS = 25
+_FLUSH_SECONDS = 0.25
+_FLUSH_PATIENCE = 2
+
+
+def wrap(trial: Trial, env: Mapping[str, str], folder: Path, **more: Any) -> OsyraCheckpointSaver:
+    """Every setting is given, so that none comes from the user's environment."""
+    settings: dict[str, Any] = {"max_message_len": MAX_MESSAGE_LEN} | more
+    wrapper = OsyraCheckpointSaver(
+        trial.saver,
+        workspace_id=env["OSYRA_WORKSPACE_ID"],
+        signer_did=env["OSYRA_SIGNER_DID"],
+        signer=env["OSYRA_SIGNER_KEY"],
+        endpoint=env["OSYRA_OME_ENDPOINT"],
+        deployment_id=OPTIONS.deployment_id,
+        buffer_dir=folder,
+        env={},
+        **settings,
+    )
+    if Mode.ASYNC in trial.modes:
+        trial.portal.call(wrapper.__aenter__)  # Shows it the loop that the saver lives on.
+    return wrapper
+
+
+class Stage:
+    def __init__(self, trial: Trial, folder: Path, resources: ExitStack) -> None:
+        self.trial = trial
+        self.ome = resources.enter_context(FakeOme(folder / "ome"))
+        self._folder = folder
+        self._buffer = folder / "buffer"
+        self._wrapper: OsyraCheckpointSaver | None = None
+        self._settings: dict[str, Any] = {}
+        self._source = _Source(trial.driver)
+        self.client = resources.enter_context(self.ome.client())
+        resources.callback(self.stop_wrapper)
+
+    @property
+    def wrapper(self) -> OsyraCheckpointSaver:
+        """It is started on first use, and again after `stop_wrapper`."""
+        if self._wrapper is None:
+            env = self.ome.env("runtime")
+            self._wrapper = wrap(self.trial, env, self._buffer, **self._settings)
+        return self._wrapper
+
+    def stop_wrapper(self) -> None:
+        """Without waiting for OME; the buffer stays."""
+        wrapper, self._wrapper = self._wrapper, None
+        if wrapper:
+            wrapper.close(timeout=0)
+
+    def restart_wrapper(self, **settings: Any) -> OsyraCheckpointSaver:
+        self.trial.journal.remark(f"start a new wrapper on the same buffer {settings or ''}")
+        self.stop_wrapper()
+        self._settings = settings
+        return self.wrapper
+
+    def reset_wrapper(self) -> None:
+        """Leave behind whatever an earlier case left in the buffer."""
+        self.stop_wrapper()
+        self._buffer, self._settings = Path(tempfile.mkdtemp(dir=self._folder)), {}
+
+    @contextmanager
+    def sender_held(self) -> Iterator[None]:
+        """The adapter goes on buffering, but leaves the sending to us, as to another process."""
+        with lock_file(self.wrapper.status().buffer_dir / "sender.lock") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
+    def play(self, story: Story) -> Player:
+        return Player.of(self.trial, self.wrapper, story).play(story.acts)
+
+    def flush(self) -> None:
+        # Counting attempts instead of reading a clock stretches the limit on a starved machine.
+        seconds = self.trial.settings.call_seconds * _FLUSH_PATIENCE
+        for _ in range(math.ceil(seconds / _FLUSH_SECONDS)):
+            if self.wrapper.flush(_FLUSH_SECONDS):
+                return
+        status = self.wrapper.status()
+        raise Refusal(
+            "the adapter does not deliver what it owes",
+            "flush() gives True",
+            f"{status.buffer_depth} claims buffered, {status.threads_behind} threads behind, "
+            f"{status.rejected} rejected, {status.lost} lost. {status.last_error or ''}",
+        )
+
+    def backfill(self, thread: str) -> int:
+        """The number of claims that it created."""
+        self.trial.journal.remark(f"back-fill {thread}")
+        drafted = draft_thread(SaverStore(self._source), thread, OPTIONS)
+        if drafted.error:
+            raise Refusal("back-fill cannot read the thread", "no error", drafted.error)
+        sealed = (bundle.seal(draft, self.client.identity)[1] for draft in drafted.drafts)
+        return sum(self.client.import_bundle(data).created for data in sealed)
+
+    def claims(self, thread: str) -> list[Claim]:
+        return list(self.client.claims(OPTIONS.tag(thread)))
+
+    def remember(self, thread: str) -> None:
+        """Keep what the saver holds now among what OME must hold, even once it is removed."""
+        self._source.kept[thread] = {key_of(each.config): each for each in self._source.of(thread)}
+
+    def compare(self, thread: str) -> ThreadResult:
+        rules = Rules(OPTIONS, include_text=True)
+        return compare_thread(SaverStore(self._source), self.client, thread, rules)
+
+    def expect_mirrored(self, *threads: str) -> None:
+        """Once the adapter has delivered, OME holds exactly what the oracle derives."""
+        if self._wrapper:
+            self.flush()
+        for thread in threads:
+            result = self.compare(thread)
+            if result.mismatches:
+                raise corruption(result.mismatches[0])
+            if not result.checkpoints or result.apart[Apart.PRUNED]:
+                recorded = result.checkpoints + result.apart[Apart.PRUNED]
+                raise Corruption(
+                    "the saver does not list the checkpoints that were put",
+                    f"{recorded or 'some'} checkpoints",
+                    f"{result.checkpoints} checkpoints",
+                )
+
+
+@contextmanager
+def staged(trial: Trial) -> Iterator[Stage]:
+    with ExitStack() as resources:
+        folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="osyra-"))
+        yield Stage(trial, Path(folder), resources)
+
+
+def expect_stories_mirrored(
+    trial: Trial, pinned: list[Story], generated: SearchStrategy[Story]
+) -> None:
+    with staged(trial) as stage:
+        each_story(trial, pinned, generated, lambda s: stage.expect_mirrored(stage.play(s).thread))
+
+
+def each_story(
+    trial: Trial,
+    pinned: list[Story],
+    generated: SearchStrategy[Story],
+    test: Callable[[Story], None],
+) -> None:
+    for story in pinned:
+        trial.journal.entries.clear()
+        test(story)
+    Search(trial, examples=1, shrinks=SHRINKS).cases(generated, test)
+
+
+@contextmanager
+def replaced_method(saver: Saver, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """On this instance only, and even if its class forbids assignment."""
+    attributes = vars(saver)
+    earlier = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(earlier)
+
+
+def corruption(mismatch: Mismatch) -> Corruption:
+    return Corruption(f"{mismatch.kind}: {mismatch.where}", mismatch.expected, mismatch.found)
+
+
+class _Source:
+    """The saver's read methods, under the time limit and in whichever mode it has."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.kept: dict[str, dict[Any, Any]] = {}
+        self._driver = driver
+
+    def of(self, thread: str) -> list[Any]:
+        listed = self._driver.prepare("list", config(thread, None)).make(recorded=False)
+        stored = {key_of(each.config): each for each in listed}
+        return list((stored | self.kept.get(thread, {})).values())
+
+    def get_tuple(self, where: Config) -> Any:
+        kept = self.kept.get(where["configurable"]["thread_id"], {}).get(key_of(where))
+        return kept or self._driver.prepare("get_tuple", where).make(recorded=False)
+
+    def list(self, where: Config) -> Any:
+        return self.of(where["configurable"]["thread_id"])

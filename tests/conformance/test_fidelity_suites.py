@@ -1,0 +1,232 @@
+"""Each fidelity check passes on sound parts, and fails on one broken in the way that it checks."""
+
+import itertools
+
+import pytest
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import MemorySaver
+
+from osyra_conformance import stage
+from osyra_conformance.settings import PROFILES
+from osyra_fake_ome import intake
+from osyra_langgraph.adapter.catch_up import CatchUp
+from osyra_langgraph.adapter.courier import Courier
+from osyra_langgraph.adapter.ledger import Ledger
+from osyra_langgraph.adapter.saver import OsyraCheckpointSaver
+from osyra_langgraph.adapter.sender import Sender
+from osyra_langgraph.backfill import bundling
+from osyra_langgraph.errors import OmeError
+from osyra_langgraph.fidelity.report import Status
+from osyra_langgraph.fidelity.verification import canary
+from osyra_langgraph.mapping import claims, conversation, messages, view
+from savers.document_store import open_saver
+from savers.event_stream import EventStreamSaver
+from savers.tables import TableSaver
+
+SUITES = [
+    "tool_calls",
+    "message_seq",
+    "dag",
+    "idempotency",
+    "history",
+    "runtime",
+    "transparency",
+    "resilience",
+]
+FAULTS = {}
+
+
+def breaks(*check_ids, saver=MemorySaver):
+    def declare(fault):
+        FAULTS[fault] = check_ids, saver
+        return fault
+
+    return declare
+
+
+def after(monkeypatch, owner, name, change):
+    """Pass what a function returns through `change`."""
+    sound = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: change(sound(*args, **kwargs)))
+
+
+@breaks("tool_calls.expansion", "tool_calls.generated")
+def mapper_reads_only_the_first_call(monkeypatch):
+    after(monkeypatch, messages, "_tool_calls", lambda calls: calls[:1])
+
+
+@breaks("tool_calls.expansion")
+def mapper_counts_a_repeated_call_twice(monkeypatch):
+    monkeypatch.setattr(messages, "_is_repeat", lambda call, other: False)
+
+
+@breaks("tool_calls.expansion")
+def mapper_leaves_results_unnamed(monkeypatch):
+    monkeypatch.setattr(claims, "_name_of_call", lambda *args: "unknown")
+
+
+@breaks("message_seq.ordering")
+def mapper_counts_messages_instead_of_positions(monkeypatch):
+    numbers = itertools.count()
+
+    def renumber(claim):
+        if "tool_call_index" not in claim["metadata"]:
+            claim["metadata"]["message_seq"] = next(numbers)
+        return claim
+
+    after(monkeypatch, claims, "_claim", renumber)
+
+
+@breaks("message_seq.ordering")
+def mapper_takes_a_repeated_message_for_the_earlier_one(monkeypatch):
+    sound = claims.key_of
+    monkeypatch.setattr(claims, "key_of", lambda *parts: sound(*parts[:4]))
+
+
+@breaks("dag.reconstruction")
+def mapper_chains_checkpoints_by_time(monkeypatch):
+    latest, sound = {}, claims.Mapped
+
+    def chained(found, record):
+        line = record["tag"], record["checkpoint_ns"]
+        record["parent_checkpoint_id"], latest[line] = latest.get(line), record["checkpoint_id"]
+        return sound(found, record)
+
+    monkeypatch.setattr(claims, "Mapped", chained)
+
+
+@breaks("dag.reconstruction")
+def server_drops_the_records_of_subgraphs(monkeypatch):
+    sound = intake._TagIntake.add
+
+    def add(self, entry, data):
+        return "created" if entry.get("checkpoint_ns") else sound(self, entry, data)
+
+    monkeypatch.setattr(intake._TagIntake, "add", add)
+
+
+@breaks("dag.delta_channels")
+def mapper_ignores_removals_in_a_delta(monkeypatch):
+    def apply(before, writes):
+        kept = [m for write in writes for m in conversation.read_write(write) if m.kind != "remove"]
+        return conversation.apply_writes(before, [kept])
+
+    monkeypatch.setattr(view, "apply_writes", apply)
+
+
+@breaks("idempotency.retries", "idempotency.either_order")
+def server_keeps_duplicates(monkeypatch):
+    numbers, sound = itertools.count(), intake._TagIntake.add
+
+    def add(self, entry, data):
+        outcome = sound(self, entry, data)
+        if outcome == "duplicates" and "body" in entry:
+            copy = entry | {"key": f"{next(numbers):032x}"}
+            return sound(self, copy, intake.encode(copy))
+        return outcome
+
+    monkeypatch.setattr(intake._TagIntake, "add", add)
+
+
+@breaks("history.fidelity")
+def backfill_leaves_out_the_last_checkpoint(monkeypatch):
+    after(monkeypatch, bundling, "walk", lambda walked: list(walked)[:-1])
+
+
+@breaks("history.fidelity", saver=TableSaver)
+def backfill_loses_tool_results_on_a_custom_saver(monkeypatch):
+    def lossy(walked):
+        for seen, mapped in walked:
+            yield seen, mapped._replace(claims=[c for c in mapped.claims if c["body"] != "done"])
+
+    after(monkeypatch, bundling, "walk", lossy)
+
+
+@breaks("runtime.canary")
+def sender_works_only_when_flushed(monkeypatch):
+    monkeypatch.setattr(canary, "LIMIT_SECONDS", 0.5)
+    monkeypatch.setattr(Sender, "_is_due", lambda self: bool(self._buffer.waiters))
+
+
+@breaks("transparency.same_results")
+def wrapper_numbers_versions_itself(monkeypatch):
+    own = BaseCheckpointSaver.get_next_version
+    monkeypatch.setattr(OsyraCheckpointSaver, "get_next_version", own)
+
+
+@breaks("transparency.failed_put")
+def wrapper_hides_a_failed_put(monkeypatch):
+    sound = OsyraCheckpointSaver.put
+
+    def put(self, config, *args):
+        try:
+            return sound(self, config, *args)
+        except Exception:
+            return config
+
+    monkeypatch.setattr(OsyraCheckpointSaver, "put", put)
+
+
+@breaks("transparency.failed_put")
+def wrapper_claims_a_failed_put(monkeypatch):
+    mirror = "osyra_langgraph.adapter.mirror.Mirror"
+    monkeypatch.setattr(f"{mirror}.put_failed", lambda self, put: self.after_put(put))
+
+
+@breaks("resilience.every_fault", "resilience.state_machine")
+def sender_gives_up_on_what_fails(monkeypatch):
+    sound = Courier.deliver_some
+
+    def deliver_some(self):
+        try:
+            return sound(self)
+        except OmeError:
+            self._outbox.acknowledge(self._outbox.newest() or 0, [])
+            raise
+
+    monkeypatch.setattr(Courier, "deliver_some", deliver_some)
+    # However busy the machine, the sender meets each fault.
+    monkeypatch.setattr("osyra_conformance.suites.resilience._ATTEMPT_SECONDS", 0.1)
+
+
+@breaks("resilience.every_fault")
+def wrapper_drops_claims_at_the_cap(monkeypatch):
+    monkeypatch.setattr(Ledger, "owe", lambda *args, **kwargs: None)
+
+
+@breaks("resilience.every_fault")
+def wrapper_trusts_a_damaged_buffer(monkeypatch):
+    monkeypatch.setattr(Ledger, "_spans_to_debts", lambda *args: None)
+
+
+@breaks("resilience.every_fault")
+def wrapper_deletes_a_thread_that_still_owes(monkeypatch):
+    monkeypatch.setattr(CatchUp, "rescue", lambda self, debts: None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "check_id"), [(fault, each) for fault, (ids, _) in FAULTS.items() for each in ids]
+)
+def test_a_broken_part_is_caught(runner_for, checks, monkeypatch, fault, check_id):
+    monkeypatch.setattr(stage, "SHRINKS", 0)
+    monkeypatch.setattr("osyra_conformance.suites.resilience.SHRINKS", 0)
+    fault(monkeypatch)
+    result = runner_for(FAULTS[fault][1]).run(checks[check_id])
+    assert result.status is Status.FAILED, result
+    finding = result.findings[0]
+    assert not finding.summary.startswith(("the check raised", "the adapter does not")), finding
+    assert finding.expected != finding.actual
+
+
+def test_every_fidelity_check_is_proved_by_a_fault(checks):
+    proved = {check_id for check_ids, _ in FAULTS.values() for check_id in check_ids}
+    assert proved == {check_id for check_id in checks if check_id.partition(".")[0] in SUITES}
+
+
+@pytest.mark.parametrize("factory", [MemorySaver, EventStreamSaver, open_saver])
+def test_sound_parts_pass_whatever_the_environment_says(runner_for, checks, monkeypatch, factory):
+    for name in ("OSYRA_OME_CA_FILE", "OSYRA_ADAPTER_LOG_DIR", "OSYRA_SIGNER_KEY"):
+        monkeypatch.setenv(name, "/dev/null/unusable")
+    runner = runner_for(factory, profile=PROFILES["quick"])
+    results = [runner.run(each) for name, each in checks.items() if name.split(".")[0] in SUITES]
+    assert [each for each in results if each.status is not Status.PASSED] == []
