@@ -26,6 +26,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help="How long one call may take before it counts as hung. Default: 15.",
     )
+    add("--osyra-benchmark", action="store_true", help="Also time what the adapter adds to a put.")
+    for name, default in (("median", 0.25), ("p99", 2)):
+        limit = f"The most that the adapter may add at the {name}. Default: {default}."
+        add(f"--osyra-budget-{name}", type=float, metavar="MS", help=limit)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -35,12 +35,18 @@ class Settings:
     seed: int = 0
     call_seconds: float = 15
     report_folder: Path | None = None
+    benchmark: bool = False
+    budget_median_ms: float = 0.25
+    budget_p99_ms: float = 2
 
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
         option = config.option
         if option.osyra_timeout is not None and not option.osyra_timeout > 0:
             raise pytest.UsageError("--osyra-timeout must be a positive number of seconds")
+        for budget in (option.osyra_budget_median, option.osyra_budget_p99):
+            if budget is not None and not (option.osyra_benchmark and budget > 0):
+                raise pytest.UsageError("a budget must be positive, and needs --osyra-benchmark")
         seed = getattr(config, "workerinput", {}).get(WORKER_SEED, option.osyra_seed)
         report = option.osyra_report
         return cls(
@@ -49,10 +55,17 @@ class Settings:
             seed=random.SystemRandom().randrange(10**6) if seed is None else seed,
             call_seconds=option.osyra_timeout or cls.call_seconds,
             report_folder=config.invocation_params.dir / report if report else None,
+            benchmark=option.osyra_benchmark,
+            budget_median_ms=option.osyra_budget_median or cls.budget_median_ms,
+            budget_p99_ms=option.osyra_budget_p99 or cls.budget_p99_ms,
         )
 
     def rerun_command(self, spec: str, check_id: str) -> str:
         command = ["pytest", "--osyra-conformance", f"--osyra-saver={spec}"]
         if self.profile != Settings.profile:
             command.append(f"--osyra-profile={self.profile.name}")
+        if self.benchmark:
+            command.append("--osyra-benchmark")
+            command.append(f"--osyra-budget-median={self.budget_median_ms:g}")
+            command.append(f"--osyra-budget-p99={self.budget_p99_ms:g}")
         return shlex.join([*command, f"--osyra-seed={self.seed}", "-k", check_id])
