@@ -104,5 +104,7 @@ def test_a_failed_put_raises_unchanged_and_gives_no_claim(wrap, client):
 
 
 def test_a_malformed_call_gets_the_inner_savers_error(wrap):
-    with pytest.raises(KeyError, match=r"checkpoint_ns|id"):
+    with pytest.raises(KeyError) as bare:
+        MemorySaver().put(thread(), {}, {}, {})
+    with pytest.raises(KeyError, match=str(bare.value)):
         wrap(MemorySaver()).put(thread(), {}, {}, {})
