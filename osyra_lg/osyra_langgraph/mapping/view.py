@@ -25,6 +25,17 @@ class MissingParentError(UnreadableError):
     """A value builds on the parent checkpoint, which is not at hand."""
 
 
+class MissingValueError(UnreadableError):
+    """A checkpoint names a version of its messages, and the store has lost that."""
+
+    def __init__(self, channel: str) -> None:
+        super().__init__(channel)
+        self.channel = channel
+
+    def __str__(self) -> str:
+        return f"channel {self.channel!r} has a version but no stored value"
+
+
 @dataclass(slots=True)
 class View:
     ns: str
@@ -118,7 +129,7 @@ def _conversation(
             name, _value(name, view, checkpoint, parent, options), earlier, checkpoint
         )
     if name not in view.delta_channels:
-        raise UnreadableError(f"channel {name!r} has a version but no stored value")
+        raise MissingValueError(name)
     seed, writes = checkpoint.recover(name)
     overwritten, value, writes = channels.after_overwrite(writes)
     if overwritten or seed is not FROM_PARENT:
