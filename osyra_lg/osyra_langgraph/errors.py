@@ -29,6 +29,10 @@ class DeliveryError(OsyraError):
     """In `sync` mode: the checkpoint is stored, but OME has not acknowledged its claims."""
 
 
+class ExportError(OsyraError):
+    """A trace did not reach its collector."""
+
+
 class OmeError(OsyraError):
     """A call to OME failed. Unless it is a `RejectedError`, it may succeed later."""
 

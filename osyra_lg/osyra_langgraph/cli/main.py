@@ -4,12 +4,14 @@ import typer
 
 from osyra_langgraph.cli import (
     attestation,
+    audit,
     bundles,
     claims,
     migrate,
     reconstruct,
     status,
     tombstones,
+    trace,
     verify,
 )
 from osyra_langgraph.cli.output import warn
@@ -33,6 +35,8 @@ def _group(name: str, summary: str) -> typer.Typer:
 
 _group("migrate", "Back-fill existing threads.").command("langgraph")(migrate.migrate)
 _group("verify", "Check a migration before signing it off.").command()(verify.langgraph)
+_group("audit", "Find silent failures in a store.").command("langgraph")(audit.audit)
+_group("trace", "See what happened in a thread.").command("langgraph")(trace.trace)
 _ome = _group("ome", "Read, add and tombstone claims and bundles.")
 _ome.command()(claims.list_by_tag)
 _ome.command()(reconstruct.reconstruct_thread)
