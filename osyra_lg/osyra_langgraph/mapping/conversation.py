@@ -62,7 +62,9 @@ def derivation(messages: list[Message], base: list[Message], same_graph: bool) -
     """
     count = len(base)
     is_prefix = messages is base or messages[:count] == base
-    if is_prefix and (same_graph or None not in map(itemgetter(0), base)):
+    # An unnamed result that is appended again must keep its role, though its call may be gone.
+    repeats = (m in base for m in messages[count:] if m.tool_call_id and m.id and not m.name)
+    if is_prefix and not any(repeats) and (same_graph or None not in map(itemgetter(0), base)):
         return [*([range(count)] if count else []), *range(count, len(messages))]
     places: dict[Message, list[int]] = {}
     for place, message in enumerate(base):
