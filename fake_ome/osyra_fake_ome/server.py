@@ -127,6 +127,8 @@ class FakeOme:
             (self.data / f"{role}.env").unlink(missing_ok=True)
             key = _signer(self._key_file(role)).public_key
             self.gatekeeper.register(self.did(role), self.workspace_id, key, scopes)
+        # Or a folder older than a grant could never be read again.
+        self.renew_grant("migration")
 
     def _key_file(self, role: Role) -> Path:
         return self.data / f"{role}.pem"
