@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from unicodedata import is_normalized, normalize
 
+from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.values import plain, storable, to_json
 
 UNREADABLE = "unreadable"
@@ -156,9 +157,13 @@ def _split_content(
 
 
 def _tool_calls(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> tuple[ToolCall, ...]:
-    listed = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
     extra = _section(fields, "additional_kwargs")
-    calls = [_listed_call(call) for call in listed or extra.get("tool_calls") or ()]
+    try:
+        listed = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
+        listed = listed or [*(extra.get("tool_calls") or ())]
+    except TypeError:
+        raise UnreadableError("the tool calls of a message are not a list") from None
+    calls = [_listed_call(call) for call in listed]
     # Providers often repeat a listed call as `function_call` or as a content block.
     unmatched = calls.copy()
     if isinstance(legacy := extra.get("function_call") or fields.get("function_call"), dict):

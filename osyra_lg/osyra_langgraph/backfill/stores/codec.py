@@ -113,6 +113,9 @@ def checked(checkpoint: Any) -> dict[str, Any]:
         raise UnreadableError("it is not a LangGraph checkpoint")
     if not isinstance(checkpoint.setdefault("channel_values", {}), Mapping):
         raise UnreadableError("its channel values are not a mapping")
+    names = {*map(type, checkpoint["channel_values"]), *map(type, checkpoint["channel_versions"])}
+    if not names <= {str} or type(checkpoint.get("v", 0)) is not int:
+        raise UnreadableError("its format or the names of its channels are damaged")
     return checkpoint
 
 
