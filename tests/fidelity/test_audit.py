@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Annotated, Literal, NotRequired, TypedDict
 
+import ormsgpack
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.channels import EphemeralValue, Topic, UntrackedValue
@@ -402,3 +403,25 @@ def test_a_custom_saver_gives_the_same_findings(tmp_path, audit):
     )
     through_api = audit("--source-saver", f"{tmp_path}/audited.py:make", show=WHERE)
     assert through_api == audit(source=path, show=WHERE)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"v": {}},
+        {"versions_seen": 7},
+        {"versions_seen": {7: {"a": 1}}},
+        {"channel_values": {7: 1}},
+        {"channel_values": {"__pregel_tasks": 7}},
+        {"channel_values": {"messages": [{"type": "ai", "content": "", "tool_calls": 7}]}},
+    ],
+)
+def test_a_row_that_decodes_to_nonsense_is_unreadable(saver, audit, damage):
+    graph = chain(saver, bot=reply)
+    turn(graph)
+    last = checkpoint_ids(graph)[-1]
+    blob = ormsgpack.packb({"channel_versions": {}, **damage}, option=ormsgpack.OPT_NON_STR_KEYS)
+    saver.conn.execute(
+        "UPDATE checkpoints SET checkpoint = ? WHERE checkpoint_id = ?", (blob, last)
+    )
+    assert audit(show=WHERE) == [("unreadable", last)]

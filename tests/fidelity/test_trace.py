@@ -1,3 +1,4 @@
+import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import grpc
 import pytest
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, Overwrite, interrupt
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
@@ -18,7 +20,7 @@ import recorded_stores
 from cli.in_process import invoke
 from fidelity.small_graphs import THREAD, ask_for_weather, chain, fail, reply, sqlite_saver, turn
 from osyra_langgraph.errors import ConfigurationError
-from osyra_langgraph.fidelity.trace import export_trace, trace_thread
+from osyra_langgraph.fidelity.trace import destination, export_trace, trace_thread
 
 
 @pytest.fixture(autouse=True)
@@ -233,3 +235,29 @@ def test_every_recorded_store(version, kind, request, tmp_path):
     assert react == ["agent", "tools", *["tools/execute_tool weather"] * 2, "agent"]
     assert paths(roots["subgraph"]).count("shared/subgraph shared/inner") == 2
     assert paths(roots["send"])[-1] in ("work", "work x4")
+
+
+def test_an_async_saver_is_read_from_a_thread():
+    async def traced():
+        async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
+            await chain(saver, bot=reply).ainvoke({"messages": "hi"}, THREAD)
+            return await asyncio.to_thread(trace_thread, saver, "t")
+
+    assert paths(asyncio.run(traced())) == ["input", "__start__", "bot"]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "protocol"),
+    [
+        ("http://collector.invalid:4317/", "grpc"),
+        ("collector.invalid:9000", "grpc"),
+        ("https://collector.invalid/v1/traces", "http/protobuf"),
+    ],
+)
+def test_an_unnamed_protocol_follows_the_address(monkeypatch, endpoint, protocol):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://other.invalid:4317")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", endpoint)
+    assert destination.protocol() == protocol
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json")
+    with pytest.raises(ConfigurationError, match="grpc or http/protobuf"):
+        destination.protocol()

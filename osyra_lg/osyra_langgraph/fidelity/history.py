@@ -62,7 +62,7 @@ def _read(
 ) -> Snapshot:
     snapshot = Snapshot(link)
     try:
-        snapshot.checkpoint = thread.load(link)
+        snapshot.checkpoint = _with_sound_progress(thread.load(link))
         snapshot.view = view_of(snapshot.checkpoint, parent.view if parent else None, options)
     except UnreadableError as error:
         snapshot.errors.append(error)
@@ -71,6 +71,15 @@ def _read(
     except UnreadableError as error:
         snapshot.errors.append(UnreadableError(f"a write of one of its tasks: {error}"))
     return snapshot
+
+
+def _with_sound_progress(checkpoint: Checkpoint) -> Checkpoint:
+    """The stores check only what the mapper reads, and it never asks which nodes have run."""
+    seen, sends = checkpoint.versions_seen, checkpoint.values.get(SENDS) or ()
+    is_sound = isinstance(seen, Mapping) and all(isinstance(node, str) for node in seen)
+    if not (is_sound and isinstance(sends, list | tuple)):
+        raise UnreadableError("its record of the nodes that ran, or are due, is damaged")
+    return checkpoint
 
 
 def triggered_nodes(checkpoint: Checkpoint, parent: Checkpoint | None) -> list[str]:
