@@ -42,6 +42,7 @@ def tombstone(db: sqlite3.Connection, request: pb.TombstoneRequest, by: str) -> 
     if not request.dry_run:
         if erasing:
             _bar_and_forget(db, request)
+            _forget_adapter_errors(db)
         entry = (now_ms(), by, request.reason, request.reason_detail, len(matches))
         db.execute("INSERT INTO tombstone_log VALUES (?, ?, ?, ?, ?)", entry)
     return result
@@ -122,3 +123,12 @@ def _bar_and_forget(db: sqlite3.Connection, request: pb.TombstoneRequest) -> Non
         "UPDATE tags SET text = NULL WHERE text IS NOT NULL"
         " AND NOT EXISTS (SELECT 1 FROM entries WHERE tag = tags.id AND status <> 'erased')"
     )
+
+
+def _forget_adapter_errors(db: sqlite3.Connection) -> None:
+    """An adapter's last error may name the erased thread."""
+    for rowid, data in db.execute("SELECT rowid, report FROM adapter_reports").fetchall():
+        report = pb.AdapterReport.FromString(data)
+        report.last_error = report.last_error and "(removed by an erasure)"
+        cleaned = report.SerializeToString()
+        db.execute("UPDATE adapter_reports SET report = ? WHERE rowid = ?", (cleaned, rowid))

@@ -39,6 +39,7 @@ def test_an_erasure_leaves_no_text_id_or_thread_id_in_any_file(
 ):
     entries = personal_thread()
     adapter.create_claim(encode(claim("public")))
+    adapter.report_adapter(pb.AdapterReport(last_error="Cannot catch up on PERSONAL-thread"))
     adapter.create_claim(encode({**entries[0], "observed_at": 1}))
     cid, data = sealed(client, *entries)
     client.import_bundle(data)
