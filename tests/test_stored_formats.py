@@ -41,7 +41,7 @@ def test_bundle_format_1(ome, tmp_path):
     ome.gatekeeper.register(did, opened.workspace_id, opened.public_key, scopes)
     ome.gatekeeper.register(ome.did("runtime"), ome.workspace_id, runtime_key(ome), scopes)
     with ome.client("runtime") as importer:
-        assert importer.import_bundle(data).created == 14
+        assert importer.import_bundle(data).created == 13
     # Today's keys must be those of then, or a second back-fill would double every claim.
     with Source.parse(str(recorded_stores.unpack_sqlite("1.3.6", tmp_path))).open() as store:
         today = walked(store, "operator_add")

@@ -117,3 +117,14 @@ def test_depth_and_overhead_reach_ome_and_opentelemetry(wrap, ome, client):
     }
     assert values["adapter_buffer_depth"] == 4
     assert values["adapter_step_overhead_p99_ms"] > 0
+
+
+def test_reports_to_ome_name_no_thread(wrap, client):
+    saver = wrap(MemorySaver(), max_message_len=100_000)
+    say(chain(saver), "x" * 70_000, thread_id="ada@example.com")
+    saver.flush(30)
+    assert "ada@example.com" in saver.status().last_error
+    eventually(lambda: any(each.report.rejected for each in client.metrics(0).adapters))
+    [adapter] = client.metrics(0).adapters
+    assert "set aside" in adapter.report.last_error
+    assert "ada@example.com" not in adapter.report.last_error

@@ -80,8 +80,7 @@ class Courier:
     def _set_aside(self, batch: int, entry: Entry, error: RejectedError) -> None:
         self._rejections.append(Rejection(batch, entry, str(error)))
         self._health.trouble(
-            "A %s of %r is set aside until `retry_rejected()`. %s",
-            entry["type"],
+            "An entry of %r is set aside until `retry_rejected()`. %s",
             entry["tag"],
             error,
         )

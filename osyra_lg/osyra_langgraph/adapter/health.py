@@ -9,6 +9,7 @@ from logging.handlers import WatchedFileHandler
 from pathlib import Path
 from typing import Any
 
+from osyra_langgraph.errors import OmeError
 from osyra_langgraph.files import private_folder
 
 logger = logging.getLogger("osyra_langgraph.adapter")
@@ -38,6 +39,7 @@ class Health:
         self.delivered = 0
         self.lost = 0
         self.last_error: str | None = None
+        self.last_error_for_ome = ""
         self.step_overheads_ns: deque[int] = deque(maxlen=1000)
         self._last_logged: dict[str, float] = {}
         self._file = _log_file(log_dir) if log_dir else None
@@ -52,7 +54,14 @@ class Health:
 
     def trouble(self, message: str, *args: Any, level: int = logging.WARNING) -> None:
         self.last_error = message % args
+        # OME may have erased the thread that this is about, and must not learn its id again.
+        shareable = (arg if isinstance(arg, int | OmeError | OSError) else "…" for arg in args)
+        self.last_error_for_ome = message % tuple(shareable)
         self._log(level, message, *args)
+
+    def recovered(self) -> None:
+        self.note("OME is accepting claims again.")
+        self.last_error, self.last_error_for_ome = None, ""
 
     def loss(self, message: str, *args: Any) -> None:
         self.lost += 1

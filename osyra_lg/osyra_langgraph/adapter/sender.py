@@ -97,8 +97,7 @@ class Sender:
 
     def _succeeded(self) -> None:
         if self._failures:
-            self._health.note("OME is accepting claims again.")
-            self._health.last_error = None
+            self._health.recovered()
         self._has_called = True
         self._failures, self._backoff, self._pause_asked = 0, 0.0, 0.0
         with self._progress:
@@ -143,7 +142,7 @@ class Sender:
                 lost=status.lost,
                 step_overhead_p99_ms=status.step_overhead_p99_ms,
                 mode=status.mode,
-                last_error=status.last_error,
+                last_error=self._health.last_error_for_ome,
             )
             if report != self._reported or age > _REPORT_UNCHANGED_EVERY:
                 self._reported_at = time.monotonic()
