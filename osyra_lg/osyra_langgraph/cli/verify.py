@@ -11,6 +11,8 @@ import typer
 from osyra_langgraph.cli import options
 from osyra_langgraph.cli.output import say, say_fields, say_json
 from osyra_langgraph.errors import ConfigurationError
+from osyra_langgraph.mapping.options import DEFAULT_TAG_FORMAT, MappingOptions
+from osyra_langgraph.ome.model import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
     from osyra_langgraph.backfill.source import Source
@@ -50,9 +52,9 @@ def langgraph(
     canary_env: CanaryEnv = None,
     report: ReportFolder = None,
     include_text: IncludeText = False,
-    tag_format: options.TagFormat = "langgraph:{deployment_id}:thread:{thread_id}",
+    tag_format: options.TagFormat = DEFAULT_TAG_FORMAT,
     messages_key: options.MessagesKey = "messages",
-    max_message_len: options.MaxMessageLen = 65_536,
+    max_message_len: options.MaxMessageLen = MAX_BODY_BYTES,
     reducers: options.Reducers = None,
     workspace: options.Workspace = None,
     as_json: options.AsJson = False,
@@ -63,7 +65,6 @@ def langgraph(
     from osyra_langgraph.fidelity.verification.canary import canary_environment, run_canary
     from osyra_langgraph.fidelity.verification.comparison import Rules
     from osyra_langgraph.fidelity.verification.outcome import Outcome
-    from osyra_langgraph.mapping.options import MappingOptions
     from osyra_langgraph.ome.client import OmeClient
 
     if bool(canary) != bool(canary_env):
@@ -75,7 +76,7 @@ def langgraph(
     source = Source.parse(url, kind, schema, saver) if has_history or not canary else None
     with OmeClient.from_env(workspace) as client:
         runtime_env = canary_env and canary_environment(canary_env, client.identity.workspace_id)
-        _prepare(report)
+        report = report and _report_folder(report)
         outcome = Outcome(_facts(client, deployment_id, tag_format))
         if source:
             seed = random.randrange(10**6) if seed is None else seed
@@ -88,13 +89,12 @@ def langgraph(
     _finish(outcome, report, as_json)
 
 
-def _prepare(report: Path | None) -> None:
+def _report_folder(report: Path) -> Path:
     """Before the work, so that a long run cannot end with nowhere to write."""
     from osyra_langgraph.files import private_folder
 
     try:
-        if report:
-            private_folder(report)
+        return private_folder(report.expanduser())
     except OSError as error:
         raise ConfigurationError(f"Cannot make --report {report}: {error.strerror}.") from None
 
