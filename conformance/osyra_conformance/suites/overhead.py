@@ -3,6 +3,7 @@
 The budget is 0.25 ms at the median and 2 ms at p99, unless options set another.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -37,8 +38,8 @@ _ATTEMPTS = 3
 _LENGTHS = range(91, 111)
 _PUTS_PER_RUN = 4
 _TEXT = "A sentence of a usual length, in a message of a usual size. " * 4
-# No graph puts back to back, and doing so would starve the sender.
-_PAUSE_SECONDS = 0.001
+# Between runs. Without it the sender could never keep up, as it does in an application.
+_PAUSE_SECONDS = 0.005
 _BUSY_SHARE = 0.8
 # Other work can stretch p99 without limit, but not the median.
 _BUSY_SLOWDOWN = 3
@@ -106,7 +107,6 @@ def _measure(trial: Trial, driver: Driver, stopwatch: Stopwatch, benchmark: Any)
 
     def put() -> None:
         row = next(rows)
-        time.sleep(_PAUSE_SECONDS)
         before = stopwatch.seconds
         _put(driver, row)
         stopwatch.laps.append(stopwatch.seconds - before)
@@ -114,7 +114,7 @@ def _measure(trial: Trial, driver: Driver, stopwatch: Stopwatch, benchmark: Any)
     for _ in range(_WARM_UP_ROUNDS):
         put()
     # Noise only ever adds time, so the best of a few attempts is the truest.
-    attempts = []
+    attempts, was_busy = [], False
     for attempt in range(_ATTEMPTS):
         stopwatch.laps.clear()
         if attempt == 0:
@@ -126,22 +126,25 @@ def _measure(trial: Trial, driver: Driver, stopwatch: Stopwatch, benchmark: Any)
         median, p99 = map(min, zip(*attempts, strict=True))
         if median <= settings.budget_median_ms and p99 <= settings.budget_p99_ms:
             break
-    _judge(trial, median, p99)
+        was_busy = was_busy or machine_is_busy()
+    _judge(trial, median, p99, was_busy)
 
 
-def _judge(trial: Trial, median: float, p99: float) -> None:
+def _judge(trial: Trial, median: float, p99: float, was_busy: bool) -> None:
     budget = trial.settings.budget_median_ms, trial.settings.budget_p99_ms
     trial.measure("added at the median", round(median, 3), "ms")
     trial.measure("added at p99", round(p99, 3), "ms")
     if median > budget[0] or p99 > budget[1]:
-        if median <= budget[0] * _BUSY_SLOWDOWN and machine_is_busy():
+        if was_busy and median <= budget[0] * _BUSY_SLOWDOWN:
             raise NotRun("the machine is too busy for the figures to be trusted")
         form = "{:.3g} ms at the median, {:.3g} ms at p99"
         raise Refusal("the adapter is over budget", form.format(*budget), form.format(median, p99))
 
 
 def machine_is_busy() -> bool:
-    """Whether a thread that wants a whole core gets much less."""
+    """Whether every core was taken of late, or a thread that wants a whole one gets much less."""
+    if os.getloadavg()[0] > (os.cpu_count() or 1):
+        return True
     wall, cpu = time.perf_counter(), time.thread_time()
     while time.perf_counter() - wall < 0.3:
         pass
@@ -153,9 +156,11 @@ def _rows(trial: Trial, driver: Driver) -> Iterator[Row]:
     ledger = Ledger(driver)
     while True:
         messages = [_message(number) for number in range(_LENGTHS[0] - 1)]
-        _put(driver, row := ledger.draft(trial.thread(), {"messages": messages}))
+        # Put past the adapter, which would have delivered the older messages long ago.
+        _put(trial.driver, row := ledger.draft(trial.thread(), {"messages": messages}))
         for number in _LENGTHS:
-            if number % _PUTS_PER_RUN == 0:
+            if (number - _LENGTHS[0]) % _PUTS_PER_RUN == 0:
+                time.sleep(_PAUSE_SECONDS)
                 stored = driver.prepare("get_tuple", row.config).make(recorded=False)
                 messages = stored.checkpoint["channel_values"]["messages"]
             messages = [*messages, _message(number)]

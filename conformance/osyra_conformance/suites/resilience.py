@@ -12,13 +12,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from osyra_conformance import stories
 from osyra_conformance.checks import Suite
 from osyra_conformance.playback import Player
-from osyra_conformance.problems import NotApplicable, Problem
+from osyra_conformance.problems import NotApplicable, NotRun, Problem
 from osyra_conformance.search import Search
 from osyra_conformance.stage import SHRINKS, Stage, staged
 from osyra_conformance.stories import Act, Channel
 from osyra_conformance.trial import Trial
 from osyra_fake_ome import FakeOme
 from osyra_langgraph.compat import Feature
+from osyra_langgraph.errors import ConfigurationError
 
 suite = Suite("resilience", capability="resilience", position=270)
 
@@ -120,7 +121,10 @@ class Troubles(RuleBasedStateMachine):
     def end_faults(self) -> None:
         self.stage.ome.faults.clear()
         self.stage.ome.renew_grant("runtime")
-        self.stage.ome.start()
+        try:
+            self.stage.ome.start()
+        except ConfigurationError as error:
+            raise NotRun("another program took the fake OME's port while it was stopped") from error
 
     def teardown(self) -> None:
         """Every run ends with the invariant, unless it has failed already."""
