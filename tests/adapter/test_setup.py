@@ -128,3 +128,9 @@ def test_reports_to_ome_name_no_thread(wrap, client):
     [adapter] = client.metrics(0).adapters
     assert "set aside" in adapter.report.last_error
     assert "ada@example.com" not in adapter.report.last_error
+
+
+def test_langgraph_0_1_is_refused(monkeypatch):
+    monkeypatch.setattr("osyra_langgraph.compat._installed_release", lambda _: (0, 1, 19))
+    with pytest.raises(ConfigurationError, match=r"Upgrade to 0\.2\.20"):
+        from osyra_langgraph import OsyraCheckpointSaver  # noqa: F401
