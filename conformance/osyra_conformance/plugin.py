@@ -38,8 +38,14 @@ def pytest_configure(config: pytest.Config) -> None:
             if name.startswith("osyra_") and value not in (None, False):
                 raise pytest.UsageError(f"--{name.replace('_', '-')} needs --osyra-conformance")
         return
+    from osyra_langgraph import compat
+    from osyra_langgraph.errors import ConfigurationError
+
     try:
+        compat.require_supported()  # First, since the checks cannot even be imported without it.
         from osyra_conformance.session import register
+    except ConfigurationError as error:
+        raise pytest.UsageError(str(error)) from None
     except ModuleNotFoundError as error:
         raise pytest.UsageError(
             f"--osyra-conformance needs {error.name}: install osyra-langgraph's `conformance` extra"

@@ -43,6 +43,14 @@ def test_without_the_flag_nothing_heavy_is_imported(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+def test_an_unsupported_langgraph_is_refused_in_one_sentence(run, pytester):
+    pytester.mkdir("langgraph-0.1.19.dist-info")
+    (pytester.path / "langgraph-0.1.19.dist-info" / "METADATA").write_text("Version: 0.1.19\n")
+    result = run()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["ERROR: LangGraph 0.1.19 is not supported*0.2.20 or later."])
+
+
 def test_an_option_without_the_flag_is_refused(pytester):
     result = pytester.runpytest("--osyra-saver=memory")
     result.stderr.fnmatch_lines(["*--osyra-saver needs --osyra-conformance"])
