@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pytest
 from anyio.from_thread import BlockingPortal
@@ -20,6 +20,13 @@ from osyra_langgraph.fidelity.report import redact
 @dataclass(frozen=True)
 class Factory:
     function: Callable[..., Any]
+    # Where another process finds the function.
+    spec: str
+    folder: Path
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Self:
+        return cls(function, f"{function.__module__}:{function.__qualname__}", Path.cwd())
 
     @property
     def takes_storage(self) -> bool:
@@ -35,9 +42,9 @@ class Factory:
 def load_factory(spec: str, folder: Path, built_in: BuiltInSavers) -> Factory:
     """Resolve a spec, with files and modules looked for in `folder` first."""
     if spec in built_in.factories:
-        return Factory(built_in.factories[spec])
+        return Factory.of(built_in.factories[spec])
     try:
-        return Factory(specs.resolve(spec, folder))
+        return Factory(specs.resolve(spec, folder), spec, folder)
     except Exception as error:
         hint = "" if ":" in spec else f", or one of {', '.join(built_in.factories)}"
         message = f"cannot load --osyra-saver {spec}: {type(error).__name__}: {error}{hint}"

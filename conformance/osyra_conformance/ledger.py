@@ -2,10 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
@@ -132,6 +133,15 @@ class Ledger:
         apply = self.model.delete_thread if strategy == "delete" else self.model.keep_latest
         for thread in threads:
             apply(thread)
+
+    def use_optional(self, method: str, thread: str, run_id: str, spare_thread: str) -> None:
+        """Copy or prune a thread, or roll a run back, by the method's name."""
+        changes: dict[str, Callable[[], None]] = {
+            "copy_thread": partial(self.copy_thread, thread, spare_thread),
+            "delete_for_runs": partial(self.delete_for_runs, run_id),
+            "prune": partial(self.prune, thread),
+        }
+        changes[method]()
 
     @contextmanager
     def deferred(self) -> Iterator[list[Call]]:

@@ -18,6 +18,7 @@ from osyra_conformance.journal import Entry
 _PAUSE_SECONDS = (*[1e-5] * 30, 1e-3)
 _JITTER = random.Random()
 _PAUSES_PER_LINE = 2  # So that a loop over a long history does not crawl.
+_OVERTAKING_SECONDS = 0.02  # The other thread may be waiting for a lock that this one holds.
 _READ_INTERVAL_SECONDS = 2e-4
 
 
@@ -26,19 +27,52 @@ class Race(NamedTuple):
     readings: list[list[Any]]  # Of the reads, for each time that they were repeated.
 
 
-def race(calls: Sequence[Call], reads: Sequence[Call] = ()) -> Race:
+class Pace:
+    """What a racing thread does before each line of the saver's own code."""
+
+    def pause(self) -> None:
+        time.sleep(_JITTER.choice(_PAUSE_SECONDS))
+
+    def finish(self) -> None:
+        pass
+
+
+class Overtaking(Pace):
+    """The first thread stops after so many lines, and stays there while the other runs."""
+
+    def __init__(self, lines: int) -> None:
+        self._lines_left = lines
+        self._first: dict[str, int] = {}
+        self._stopped, self._overtaken = threading.Event(), threading.Event()
+
+    def pause(self) -> None:
+        if self._first.setdefault("thread", threading.get_ident()) != threading.get_ident():
+            self._stopped.wait(_OVERTAKING_SECONDS)
+            self._stopped.set()  # Never wait twice for a first thread that is slow.
+        elif self._lines_left:
+            self._lines_left -= 1
+        elif not self._stopped.is_set():
+            self._stopped.set()
+            self._overtaken.wait(_OVERTAKING_SECONDS)
+
+    def finish(self) -> None:
+        self._stopped.set()
+        self._overtaken.set()
+
+
+def race(calls: Sequence[Call], reads: Sequence[Call] = (), pace: Pace | None = None) -> Race:
     """Make some calls at once, and repeat the reads until those have all returned."""
-    driver = calls[0].driver
+    driver, pace = calls[0].driver, pace or Pace()
     driver.journal.remark(f"the next {len(calls)} calls are made at the same time")
     driver.journal.entries += [call.entry for call in calls]
     with driver.journal.calling(Entry(f"concurrent {calls[0].entry.name}"), patience=2):
         if driver.mode is Mode.SYNC:
-            return _race_threads(calls, reads)
-        outcome: Race = driver.portal.call(_race_tasks, calls, reads)
+            return _race_threads(calls, reads, pace)
+        outcome: Race = driver.portal.call(_race_tasks, calls, reads, pace)
         return outcome
 
 
-def _race_threads(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
+def _race_threads(calls: Sequence[Call], reads: Sequence[Call], pace: Pace) -> Race:
     start = threading.Barrier(len(calls))
 
     def make(call: Call) -> Any:
@@ -46,7 +80,7 @@ def _race_threads(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
         return call.directly()
 
     readings = []
-    with _YieldingPool(calls[0].driver, len(calls)) as pool:
+    with _YieldingPool(calls[0].driver, len(calls), pace) as pool:
         futures = [pool.submit(make, call) for call in calls]
         while reads and not all(future.done() for future in futures):
             readings.append([call.directly() for call in reads])
@@ -54,9 +88,9 @@ def _race_threads(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
         return Race([future.result() for future in futures], readings)
 
 
-async def _race_tasks(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
+async def _race_tasks(calls: Sequence[Call], reads: Sequence[Call], pace: Pace) -> Race:
     # Many async savers hand their sync methods to the loop's default executor.
-    loop, pool = asyncio.get_running_loop(), _YieldingPool(calls[0].driver, len(calls) + 2)
+    loop, pool = asyncio.get_running_loop(), _YieldingPool(calls[0].driver, len(calls) + 2, pace)
     loop.set_default_executor(pool)
     try:
         racing = asyncio.gather(*(call.awaited() for call in calls), return_exceptions=True)
@@ -77,8 +111,9 @@ async def _race_tasks(calls: Sequence[Call], reads: Sequence[Call]) -> Race:
 class _YieldingPool(ThreadPoolExecutor):
     """Its threads give way at each line of the saver's own code, which opens every race window."""
 
-    def __init__(self, driver: Driver, threads: int) -> None:
+    def __init__(self, driver: Driver, threads: int, pace: Pace) -> None:
         super().__init__(threads)
+        self._pace = pace
         classes = {base for layer in driver.layers for base in type(layer).__mro__}
         self._modules = {base.__module__ for base in classes}
 
@@ -95,7 +130,7 @@ class _YieldingPool(ThreadPoolExecutor):
             place = frame.f_code.co_filename, frame.f_lineno
             if event == "line" and pauses.setdefault(place, 0) < _PAUSES_PER_LINE:
                 pauses[place] += 1
-                time.sleep(_JITTER.choice(_PAUSE_SECONDS))
+                self._pace.pause()
             return trace
 
         previous = sys.gettrace()
@@ -104,3 +139,4 @@ class _YieldingPool(ThreadPoolExecutor):
             yield
         finally:
             sys.settrace(previous)
+            self._pace.finish()

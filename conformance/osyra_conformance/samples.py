@@ -22,7 +22,9 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from osyra_conformance.problems import differences
 from osyra_langgraph import compat
 
 
@@ -122,6 +124,19 @@ def messages() -> dict[str, Any]:
         "nested_messages": {"agents": [{"messages": conversation[:2]}]},
         "message_dicts": [{"role": "user", "content": "hi"}, {"type": "ai", "content": "hello"}],
     }
+
+
+def storable(values: dict[str, Any], own_serde: Any) -> dict[str, Any]:
+    """Those that LangGraph's serializer round-trips. A saver's own may refuse some classes."""
+    serde = own_serde if type(own_serde) is JsonPlusSerializer else JsonPlusSerializer()
+    return {name: value for name, value in values.items() if _survives(serde, value)}
+
+
+def _survives(serde: JsonPlusSerializer, value: Any) -> bool:
+    try:
+        return not any(differences(serde.loads_typed(serde.dumps_typed([value])), [value]))
+    except (TypeError, ValueError):
+        return False
 
 
 def _nest(depth: int) -> Any:

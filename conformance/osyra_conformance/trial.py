@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 from anyio.from_thread import BlockingPortal
@@ -19,7 +20,7 @@ from osyra_conformance.problems import NotApplicable, NotRun, Refusal
 from osyra_conformance.settings import Settings
 from osyra_langgraph.fidelity.report import Figure
 
-_OPENING_PATIENCE = 8  # A factory may have to start a server.
+OPENING_PATIENCE = 8  # A factory may have to start a server.
 
 
 @dataclass
@@ -63,6 +64,22 @@ class Trial:
             return not isinstance(refusal.__cause__, NotImplementedError)
         return True
 
+    def need_optional_methods(self) -> list[str]:
+        """Which of the optional methods that change data the saver has; at least one."""
+        harmless: dict[str, tuple[Any, ...]] = {
+            "copy_thread": (self.thread(), self.thread()),
+            "delete_for_runs": ([str(uuid.uuid4())],),
+            "prune": ([self.thread()],),
+        }
+        offered = []
+        for method, arguments in harmless.items():
+            with suppress(NotApplicable):
+                self.driver.prepare(method, *arguments).make(recorded=False)
+                offered.append(method)
+        if not offered:
+            raise NotApplicable(f"the saver has none of {', '.join(harmless)}")
+        return offered
+
     def need_modes(self, *modes: Mode) -> None:
         if not set(modes) <= set(self.modes):
             raise NotApplicable(f"the saver is only {self.mode}")
@@ -85,7 +102,7 @@ class Trial:
 
     def second_instance(self) -> Driver:
         """Another saver on the same data, open at the same time as the first."""
-        self._need_storage()
+        self.need_storage()
         _ = self.driver
         return self._open("other")
 
@@ -97,7 +114,7 @@ class Trial:
 
     def reopen(self) -> Driver:
         """Close the saver and open its data again."""
-        self._need_storage()
+        self.need_storage()
         self.journal.remark("close the saver and open the same storage again")
         self.restart()
         return self.driver
@@ -122,12 +139,12 @@ class Trial:
         storage.mkdir()
         return storage
 
-    def _need_storage(self) -> None:
+    def need_storage(self) -> None:
         if not self.factory.takes_storage:
             raise NotRun("the factory takes no `storage`, so the data cannot be opened twice")
 
     def _open(self, label: str) -> Driver:
-        with self.journal.calling(Entry("the factory"), _OPENING_PATIENCE), _judging_factory():
+        with self.journal.calling(Entry("the factory"), OPENING_PATIENCE), _judging_factory():
             saver = self.factory.open(self.storage, self.portal, self._teardown)
         return Driver(saver, self.mode, self.portal, self.journal, label)
 

@@ -19,7 +19,7 @@ def runner_for():
     with ExitStack() as stack:
 
         def make(factory, **settings):
-            runner = Runner("under-test", Factory(factory), Settings(**settings))
+            runner = Runner("under-test", Factory.of(factory), Settings(**settings))
             stack.callback(runner.close, wait_seconds=1)
             return runner
 

@@ -65,6 +65,19 @@ def test_checks_on_a_shared_database_remove_only_what_they_wrote(run_all, tmp_pa
     assert left == {("resident", "")}
 
 
+def test_a_stand_in_for_a_server_is_not_opened_from_another_process(runner_for, checks):
+    result = runner_for(TableSaver).run(checks["storage.another_process"])
+    assert result.status is Status.NOT_APPLICABLE
+
+
+def test_a_factory_that_another_process_cannot_call_is_reported_as_not_run(runner_for, checks):
+    check = checks["storage.another_process"]
+    assert runner_for(EventStreamSaver).run(check).status is Status.PASSED
+    result = runner_for(lambda storage: EventStreamSaver(storage)).run(check)
+    assert result.status is Status.NOT_RUN
+    assert "another process could not use the storage" in result.reason
+
+
 def test_a_saver_that_gives_no_way_in_is_reported_as_not_run(runner_for, checks):
     class OwnSerializer(TableSaver):
         def __init__(self, storage):

@@ -6,6 +6,7 @@ from itertools import pairwise
 from osyra_conformance.checks import Suite
 from osyra_conformance.driver import Mode, config
 from osyra_conformance.ledger import CLEARED, Ledger, key_of
+from osyra_conformance.namespaces import in_each_namespace
 from osyra_conformance.problems import Corruption, expect
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
@@ -68,16 +69,16 @@ def returned_config(trial: Trial) -> None:
     impact="A run resumes from an old state and forgets what came after.",
     cause="'Latest' follows arrival, a timestamp or the step, not the greatest checkpoint id.",
 )
-def latest_is_greatest_id(trial: Trial) -> None:
+@in_each_namespace
+def latest_is_greatest_id(ledger: Ledger, thread: str, ns: str) -> None:
     """The latest checkpoint is the one with the greatest id, whenever it arrived."""
-    ledger, thread = Ledger(trial.driver), trial.thread()
     first, second, third, fourth = (ledger.new_id() for _ in range(4))
-    root = ledger.put(thread, id=first)
+    root = ledger.put(thread, ns=ns, id=first)
     newest = ledger.put(root, id=fourth)
     ledger.put(ledger.put(newest, id=second), id=third)  # As from a host whose clock is behind.
     ledger.put(thread, ns="child:1")
     ledger.verify()
-    ledger.expect_list(thread, before=newest, limit=2)
+    ledger.expect_list(thread, ns, before=newest, limit=2)
 
 
 @suite.check(
@@ -104,10 +105,10 @@ def lookups(trial: Trial) -> None:
     cause="Only the channels in new_versions are stored, and reads do not find the others; "
     "or reads merge in a parent's values without looking at the versions.",
 )
-def unchanged_channels(trial: Trial) -> None:
+@in_each_namespace
+def unchanged_channels(ledger: Ledger, thread: str, ns: str) -> None:
     """Channels that did not change keep their values, and cleared ones stay empty."""
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread(), {"kept": ["kept"], "word": "kept", "busy": [0], "gone": [1]})
+    row = ledger.put(thread, {"kept": ["kept"], "word": "kept", "busy": [0], "gone": [1]}, ns=ns)
     for changes in ({"busy": [1]}, {}, {"gone": CLEARED}, {"busy": None}, {"gone": [2]}):
         row = ledger.put(row, changes)
     for step in range(30):
@@ -120,10 +121,10 @@ def unchanged_channels(trial: Trial) -> None:
     cause="Values are stored by channel version, and get_next_version gives both branches the "
     "same one. Add a random suffix; a wrapper must forward get_next_version.",
 )
-def forks(trial: Trial) -> None:
+@in_each_namespace
+def forks(ledger: Ledger, thread: str, ns: str) -> None:
     """Two children of one checkpoint keep their own values."""
-    ledger = Ledger(trial.driver)
-    root = ledger.put(trial.thread(), {"text": ["root"], "side": ["root"]})
+    root = ledger.put(thread, {"text": ["root"], "side": ["root"]}, ns=ns)
     left = ledger.put(ledger.put(root, {"text": ["left"]}), {"side": ["left"]})
     ledger.put(ledger.put(root, {"text": ["right"]}), {"text": ["right again"]})
     ledger.verify()

@@ -8,7 +8,7 @@ from osyra_conformance.driver import Driver, config
 from osyra_conformance.ledger import Ledger, key_of
 from osyra_conformance.model import Row
 from osyra_conformance.problems import Corruption
-from osyra_conformance.racing import race
+from osyra_conformance.racing import Overtaking, race
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -20,6 +20,24 @@ _LOST_UPDATE = "A read-modify-write without a lock, a transaction or a version c
 
 def _rounds(trial: Trial) -> range:
     return range(2 + trial.settings.profile.effort // 2)
+
+
+def _overtake_at_each_line(trial: Trial, drivers: Sequence[Driver]) -> None:
+    """A call looks, another does all its work, and the first then acts on what it saw."""
+    ledger, pair = Ledger(drivers[0]), (drivers[0], drivers[-1])
+    for lines in range(2 + min(2 * trial.settings.profile.effort, 60)):
+        thread = trial.thread()
+        for ledger.driver in drivers:
+            ledger.expect_get(thread)  # As the runtime does before anything else.
+        with ledger.deferred() as first_puts:
+            for ns, ledger.driver in zip(("", "child:1"), pair, strict=True):
+                row = ledger.put(thread, ns=ns)
+        race(first_puts, pace=Overtaking(lines))
+        with ledger.deferred() as first_writes:
+            for task, ledger.driver in enumerate(pair):
+                ledger.write(row, ("text", task), task=task)
+        race(first_writes, pace=Overtaking(lines))
+        ledger.expect_list(thread, None)
 
 
 def _race_on_one_thread(trial: Trial, drivers: Sequence[Driver]) -> None:
@@ -70,6 +88,7 @@ def parallel_tasks(trial: Trial) -> None:
 def one_thread(trial: Trial) -> None:
     """Checkpoints and writes that reach one thread at once are all kept."""
     _race_on_one_thread(trial, [trial.driver])
+    _overtake_at_each_line(trial, [trial.driver])
 
 
 @suite.check(
@@ -94,6 +113,9 @@ def many_threads(trial: Trial) -> None:
         reads = [trial.driver.prepare("get_tuple", config(row.key.thread)) for row in rows]
         for row, found in zip(rows, race(reads).results, strict=True):
             ledger.compare("a concurrent get_tuple", found, row)
+        lists = [trial.driver.prepare("list", config(row.key.thread), limit=1) for row in rows]
+        for row, listed in zip(rows, race(lists).results, strict=True):
+            ledger.compare("a concurrent list", next(iter(listed), None), row)
     ledger.verify()
 
 
@@ -133,3 +155,4 @@ def two_instances(trial: Trial) -> None:
     for driver in drivers:
         Ledger(driver).put(trial.thread())  # Some savers set up their tables on first use.
     _race_on_one_thread(trial, drivers)
+    _overtake_at_each_line(trial, drivers)

@@ -42,6 +42,14 @@ def _names_apart(trial: Trial, *groups: Sequence[str]) -> None:
         _keep_apart(trial, [(thread, name) for name in names])
 
 
+def _channels_apart(trial: Trial, names: Sequence[str]) -> None:
+    ledger = Ledger(trial.driver)
+    row = ledger.put(trial.thread(), {name: [name] for name in names})
+    ledger.write(row, *((name, name) for name in names))
+    ledger.put(row)
+    ledger.verify()
+
+
 @suite.check(impact=_MERGED, cause="A case-insensitive collation, index or file system.")
 def case(trial: Trial) -> None:
     """Thread ids and namespaces that differ only by case stay apart."""
@@ -118,12 +126,15 @@ def separators(trial: Trial) -> None:
     cause="A column, key or file name of limited length. Hash long names instead of cutting them.",
 )
 def long_names(trial: Trial) -> None:
-    """Long thread ids and deeply nested namespaces are kept whole."""
+    """Long thread ids, long channel names and deeply nested namespaces are kept whole."""
     thread = trial.thread()
     nested = "|".join(f"research_team:{secrets.token_hex(18)}" for _ in range(12))
     _keep_apart(trial, [(thread, nested + end) for end in "ab"])
     stem = trial.thread() + "x" * 280
     _keep_apart(trial, [(stem + end, "") for end in "ab"])
+    # The channel of a join is named after every node that it waits for.
+    join = "join:" + "+".join(f"research_agent_{number}" for number in range(16))
+    _channels_apart(trial, [f"{join}:{end}" for end in "ab"])
 
 
 @suite.check(
@@ -134,8 +145,4 @@ def channel_names(trial: Trial) -> None:
     """Channel names that look alike or hold separators stay apart."""
     names = ["a", "A", "a.b", "a_b", "$a", "é", "e", "branch:to:a", "join:a+b:c", "a b", "a/b"]
     names += ["id", "v", "type", "__start__", "__root__"]
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread(), {name: [name] for name in names})
-    ledger.write(row, *((name, name) for name in names))
-    ledger.put(row)
-    ledger.verify()
+    _channels_apart(trial, names)

@@ -1,5 +1,7 @@
 """More of everything than a backend returns in one page."""
 
+import uuid
+from dataclasses import replace
 from itertools import cycle
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -8,6 +10,7 @@ from osyra_conformance.checks import Suite
 from osyra_conformance.driver import Driver
 from osyra_conformance.ledger import Ledger
 from osyra_conformance.trial import Trial
+from osyra_langgraph.compat import Feature
 
 suite = Suite("scale", capability="long threads", position=70)
 
@@ -20,7 +23,8 @@ def _walks_history_itself(driver: Driver) -> bool:
     """The inherited walk is one get_tuple for each ancestor: slow, and with no page to miss."""
     name = driver.mode.twin("get_delta_channel_history")
     inherited = getattr(BaseCheckpointSaver, name, None)
-    return inherited is not None and getattr(type(driver.saver), name) is not inherited
+    method = getattr(driver.saver, name, None)  # On the instance, where a wrapper may put it.
+    return inherited is not None and getattr(method, "__func__", None) is not inherited
 
 
 @suite.check(
@@ -37,7 +41,9 @@ def long_history(trial: Trial) -> None:
     ledger.write(rows[0], ("delta", "from the start"))
     for _, ledger.driver in zip(range(_PAST_LARGE_PAGES), cycle(trial.drivers), strict=False):
         rows.append(ledger.put(rows[-1]))
-    ledger.write(rows[-2], ("delta", "from the end"))
+        if len(rows) % 8 == 0:
+            ledger.write(rows[-1], ("delta", len(rows)))
+    ledger.write(rows[-2], ("delta", "from the end"), task=2)
     for ledger.driver in trial.drivers:
         ledger.expect_get(thread)
         ledger.expect_get(*rows[0].key)
@@ -50,6 +56,10 @@ def long_history(trial: Trial) -> None:
     if trial.can_delete:
         ledger.delete_thread(thread)
         ledger.expect_list(thread)
+        # Writes that were left behind would show now.
+        for row in (rows[0], rows[-2]):
+            ledger.store(replace(row, new_versions=row.checkpoint["channel_versions"]))
+            ledger.expect_get(*row.key)
 
 
 @suite.check(
@@ -63,9 +73,11 @@ def many_writes(trial: Trial) -> None:
     ledger = Ledger(trial.driver)
     row = ledger.put(trial.thread())
     for task in range(_PAST_SMALL_PAGES):
-        ledger.write(row, ("text", task), task=task)
-    ledger.write(row, *(("text", n) for n in range(_PAST_LARGE_PAGES)), task=_PAST_SMALL_PAGES)
+        ledger.write(row, ("sent", task), task=task)
+    ledger.write(row, *(("sent", n) for n in range(_PAST_LARGE_PAGES)), task=_PAST_SMALL_PAGES)
     ledger.verify()
+    if Feature.WRITE_ORDER.available:
+        ledger.expect_delta_history(ledger.put(row), "sent")
     if trial.can_delete:
         ledger.delete_thread(row.key.thread)
         ledger.store(row)
@@ -93,3 +105,22 @@ def many_names(trial: Trial) -> None:
     if trial.can_delete:
         ledger.delete_thread(thread)
         ledger.expect_list(thread, None)
+
+
+@suite.check(
+    capability="optional methods",
+    impact="A long conversation is copied, pruned or rolled back only in part.",
+    cause=_CAPPED,
+    patience=4,
+    quick=False,
+)
+def optional_methods(trial: Trial) -> None:
+    """`copy_thread`, `prune` and `delete_for_runs` reach all of over a hundred checkpoints."""
+    for method in trial.need_optional_methods():
+        ledger, run = Ledger(trial.driver), str(uuid.uuid4())
+        thread, spare = trial.thread(), trial.thread()
+        *_, last = ledger.chain(thread, _PAST_SMALL_PAGES, run_id=run)
+        ledger.write(last, *(("sent", n) for n in range(_PAST_SMALL_PAGES)))
+        ledger.use_optional(method, thread, run, spare)
+        ledger.expect_list(thread)
+        ledger.expect_list(spare)

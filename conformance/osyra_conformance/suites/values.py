@@ -8,13 +8,13 @@ from itertools import product
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from osyra_conformance import samples
 from osyra_conformance.checks import Suite
 from osyra_conformance.driver import config
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import differences, expect
+from osyra_conformance.model import SPECIAL_CHANNELS, Row
+from osyra_conformance.problems import expect
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -23,22 +23,12 @@ suite = Suite("values", capability="values", position=60)
 
 def _round_trip(trial: Trial, values: dict[str, Any]) -> None:
     """As channel values, changed and unchanged, and as pending writes."""
-    # The saver's own instance may have been told to refuse some classes.
-    own = trial.saver.serde
-    serde = own if type(own) is JsonPlusSerializer else JsonPlusSerializer()
-    values = {name: value for name, value in values.items() if _survives(serde, value)}
+    values = samples.storable(values, trial.saver.serde)
     ledger = Ledger(trial.driver)
     row = ledger.put(trial.thread(), values)
     ledger.write(row, *values.items())
     ledger.put(row, {"later": [1]})
     ledger.verify()
-
-
-def _survives(serde: JsonPlusSerializer, value: Any) -> bool:
-    try:
-        return not any(differences(serde.loads_typed(serde.dumps_typed([value])), [value]))
-    except (TypeError, ValueError):
-        return False
 
 
 @suite.check(
@@ -136,6 +126,31 @@ def large(trial: Trial) -> None:
         ledger.write(row, ("document", noise.randbytes(size)))
         ledger.verify()
         trial.delete_threads()
+
+
+@suite.check(
+    impact="A long conversation loses messages, or history and writes end where a page was full.",
+    cause="Lists are trimmed, a page limited in bytes is taken for the whole answer, or a value "
+    "that shrinks leaves its old tail behind.",
+    patience=4,
+    quick=False,
+)
+def bulky(trial: Trial) -> None:
+    """Long lists, several large values together and a value that shrinks all come back whole."""
+    conversation = [HumanMessage("hello", id=str(number)) for number in range(130)]
+    _round_trip(trial, {"messages": conversation, "numbers": list(range(1050))})
+    noise = random.Random(trial.settings.seed)
+    ledger, rows = Ledger(trial.driver), []
+    after: Row | str = trial.thread()
+    for task in range(5):  # Each fits in any item, and together they pass a page of 1 MB.
+        rows.append(after := ledger.put(after, {"document": [noise.randbytes(280_000)]}))
+        ledger.write(rows[0], (SPECIAL_CHANNELS[-1], noise.randbytes(280_000)), task=task)
+    ledger.verify()
+    if Feature.FIRST_WRITE_WINS.available:
+        ledger.write(rows[0], (SPECIAL_CHANNELS[-1], "short"), task=4)
+    ledger.store(replace(rows[-1], metadata=rows[-1].metadata | {"label": "long " * 1000}))
+    ledger.store(rows[-1])
+    ledger.verify()
 
 
 @suite.check(

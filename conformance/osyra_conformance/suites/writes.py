@@ -3,6 +3,7 @@
 from osyra_conformance.checks import Suite
 from osyra_conformance.ledger import Ledger
 from osyra_conformance.model import SPECIAL_CHANNELS
+from osyra_conformance.namespaces import in_each_namespace
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -35,10 +36,10 @@ def round_trip(trial: Trial) -> None:
     impact="A node's updates, or its Send packets, are dropped or applied out of order.",
     cause="Writes are keyed by channel or value, or their index is sorted as text.",
 )
-def order_within_task(trial: Trial) -> None:
+@in_each_namespace
+def order_within_task(ledger: Ledger, thread: str, ns: str) -> None:
     """A task's writes all come back, in order, also when they repeat a channel or a value."""
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread())
+    row = ledger.put(thread, ns=ns)
     ledger.write(row, *(("zab"[index % 3], index // 6) for index in range(120)))
     ledger.verify()
 
@@ -47,15 +48,15 @@ def order_within_task(trial: Trial) -> None:
     impact="An interrupt or a finished task is lost whenever its write overtakes the checkpoint.",
     cause="put_writes needs the checkpoint to exist, or put starts it with no writes.",
 )
-def before_checkpoint(trial: Trial) -> None:
+@in_each_namespace
+def before_checkpoint(ledger: Ledger, thread: str, ns: str) -> None:
     """Writes that arrive before their checkpoint are kept."""
-    ledger = Ledger(trial.driver)
-    row = ledger.draft(trial.thread())
+    row = ledger.draft(thread, ns=ns)
     for _ in range(2):
         ledger.write(row, ("text", "early"), task=1)
         ledger.write(row, (SPECIAL_CHANNELS[-1], "early"), task=2)
-        ledger.expect_get(row.key.thread)
-        ledger.expect_list(row.key.thread)
+        ledger.expect_get(thread, ns)
+        ledger.expect_list(thread, ns)
         ledger.store(row)
         ledger.verify()
         row = ledger.draft(row)
@@ -66,10 +67,10 @@ def before_checkpoint(trial: Trial) -> None:
     cause="Ordinary writes are appended or overwritten; insert them only if the slot is free.",
     needs=[Feature.FIRST_WRITE_WINS],
 )
-def first_stays(trial: Trial) -> None:
+@in_each_namespace
+def first_stays(ledger: Ledger, thread: str, ns: str) -> None:
     """A repeated ordinary write changes nothing, while new slots in its batch are added."""
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread())
+    row = ledger.put(thread, ns=ns)
     for batch in (
         [("text", "first")],
         [("text", "first")],
@@ -79,16 +80,18 @@ def first_stays(trial: Trial) -> None:
     ):
         ledger.write(row, *batch)
         ledger.verify()
+    ledger.write(row, ("text", "fifth"), path="~__pregel_pull, node")  # No part of the slot.
+    ledger.verify()
 
 
 @suite.check(
     impact="A second interrupt shows the first one's question, or an error erases a result.",
     cause="The index of a write ignores WRITES_IDX_MAP, or special writes are not upserted.",
 )
-def special_slots(trial: Trial) -> None:
+@in_each_namespace
+def special_slots(ledger: Ledger, thread: str, ns: str) -> None:
     """Errors, interrupts and resumes have slots of their own, in which the last write stays."""
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread())
+    row = ledger.put(thread, ns=ns)
     ledger.write(row, ("text", "before"), task=1)
     for channel in SPECIAL_CHANNELS:
         ledger.write(row, (channel, ["first"]), task=1)
@@ -107,10 +110,10 @@ def special_slots(trial: Trial) -> None:
     impact="A run fails when a task's writes are all filtered out.",
     cause="A bulk insert that refuses an empty list.",
 )
-def empty_batch(trial: Trial) -> None:
+@in_each_namespace
+def empty_batch(ledger: Ledger, thread: str, ns: str) -> None:
     """`put_writes` accepts an empty list, which changes nothing."""
-    ledger = Ledger(trial.driver)
-    row = ledger.put(trial.thread())
+    row = ledger.put(thread, ns=ns)
     ledger.write(row, task=1)
     ledger.write(row, ("text", "kept"), task=1)
     ledger.write(row, task=1)
