@@ -37,7 +37,8 @@ def _overtake_at_each_line(trial: Trial, drivers: Sequence[Driver]) -> None:
             for task, ledger.driver in enumerate(pair):
                 ledger.write(row, ("text", task), task=task)
         race(first_writes, pace=Overtaking(lines))
-        ledger.expect_list(thread, None)
+        for ns in ("", row.key.ns):
+            ledger.expect_list(thread, ns)
 
 
 def _race_on_one_thread(trial: Trial, drivers: Sequence[Driver]) -> None:
