@@ -11,6 +11,7 @@ from osyra_fake_ome import FakeOme
 from osyra_langgraph import OsyraCheckpointSaver
 
 pytest_plugins = ["pytester"]
+pytest.register_assert_rewrite("mirroring")
 
 
 @pytest.fixture(scope="session")

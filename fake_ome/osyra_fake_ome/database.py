@@ -59,7 +59,6 @@ class Database:
             self._db, _ = sqlite_files.connect(path, _SCHEMA, FORMAT_VERSION)
         except sqlite3.Error as error:
             raise FormatError(f"Cannot open {path}: {error}.") from None
-        self._db.execute("PRAGMA temp_store = MEMORY")
         self._lock = threading.Lock()
 
     @contextmanager

@@ -20,7 +20,8 @@ def connect(path: Path, schema: str, version: int) -> tuple[sqlite3.Connection, 
                 "upgrade osyra-langgraph."
             )
         db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"
         )
         if not found:
             db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT")

@@ -64,11 +64,14 @@ def talks_until_killed(folder, seed):
     threading.Timer(chance.uniform(0, 0.25), die).start()
     while True:
         kind = chance.choice(sorted(graphs))
-        say(graphs[kind], str(chance.random()), thread_id=f"{kind} {seed // 4}")
+        say(graphs[kind], str(chance.random()), thread_id=f"{kind} {seed // 6} {seed % 2}")
 
 
 def is_killed_again_and_again(folder, rounds):
-    """Two at a time on one buffer. Forking saves each the second that importing takes."""
+    """Two at a time on one buffer, each going on with threads of one that was killed.
+
+    Forking saves each the second that importing takes.
+    """
     for seed in range(rounds):
         if os.fork() == 0:
             try:

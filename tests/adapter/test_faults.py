@@ -3,6 +3,7 @@ import logging
 import resource
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing, contextmanager
 
 import pytest
@@ -275,3 +276,39 @@ def test_what_is_kept_in_memory_does_not_grow_with_the_threads(wrap, ome, client
     assert saver.flush(60)
     for number in range(40):
         assert_mirrored(client, inner, str(number))
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a tmpfs is not permitted")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_backlog_that_fills_its_own_disk_still_drains(wrap, ome, client, small_disk):
+    ome.faults.down = True
+    saver = wrap(inner := MemorySaver(), buffer_dir=small_disk)
+    graph = chain(saver)
+    for number in range(120):
+        say(graph, "private " * 2500, thread_id=str(number % 60))
+    assert saver.status().threads_behind
+    ome.faults.down = False
+    assert saver.flush(60)
+    for number in range(60):
+        assert_mirrored(client, inner, str(number))
+    assert b"private" not in (saver.status().buffer_dir / "outbox.db").read_bytes()
+
+
+def test_a_full_disk_does_not_stop_a_start(wrap, client, small_disk):
+    wrap(MemorySaver(), buffer_dir=small_disk).close()
+    with pytest.raises(OSError, match="No space"):
+        (small_disk / "filler").write_bytes(bytes(4 << 20))
+    saver = wrap(inner := MemorySaver(), buffer_dir=small_disk)
+    say(chain(saver), *"abc")
+    assert "buffer" in saver.status().last_error
+    (small_disk / "filler").unlink()
+    assert saver.flush(30)
+    assert_mirrored(client, inner)

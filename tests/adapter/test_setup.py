@@ -1,3 +1,4 @@
+import copy
 import gc
 import stat
 import threading
@@ -6,7 +7,7 @@ import pytest
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from agents import chain, say
+from agents import chain, say, thread
 from mirroring import bodies, eventually
 from osyra_langgraph import ConfigurationError, OsyraCheckpointSaver
 
@@ -86,11 +87,11 @@ def test_a_dropped_wrapper_delivers_and_ends_its_threads(ome, client, tmp_path):
     before = set(threading.enumerate())
     env = ome.env("runtime")
     saver = OsyraCheckpointSaver(MemorySaver(), deployment_id="test", env=env, buffer_dir=tmp_path)
-    ours = [thread for thread in set(threading.enumerate()) - before if "osyra" in thread.name]
+    ours = [each for each in set(threading.enumerate()) - before if "osyra" in each.name]
     say(chain(saver), "a")
     del saver
     gc.collect()
-    eventually(lambda: ours and not any(thread.is_alive() for thread in ours))
+    eventually(lambda: ours and not any(each.is_alive() for each in ours))
     assert bodies(client) == ["a", "re: a"]
 
 
@@ -134,3 +135,17 @@ def test_langgraph_0_1_is_refused(monkeypatch):
     monkeypatch.setattr("osyra_langgraph.compat._installed_release", lambda _: (0, 1, 19))
     with pytest.raises(ConfigurationError, match=r"Upgrade to 0\.2\.20"):
         from osyra_langgraph import OsyraCheckpointSaver  # noqa: F401
+
+
+def test_messages_under_another_key_are_pointed_out(wrap, caplog):
+    graph = chain(wrap(MemorySaver()), bot=lambda _: {"notes": [{"role": "ai", "content": "x"}]})
+    graph.invoke({"notes": []}, thread())
+    assert "'notes' holds messages; name it as messages_key" in caplog.text
+
+
+def test_a_deep_copy_mirrors_its_own_store(wrap, client):
+    with copy.deepcopy(original := wrap(MemorySaver())) as saver:
+        say(chain(saver), "a")
+        assert saver.flush(30)
+    assert bodies(client) == ["a", "re: a"]
+    assert not list(original.list(None))

@@ -71,6 +71,10 @@ class Buffer:
             self.ledger.adopt_orphans()
         self.has_debts.set()
 
+    def scrub(self) -> None:
+        for file in self.files:
+            file.scrub()
+
     def close(self) -> None:
         """Whatever is not acknowledged stays on disk for the next wrapper."""
         first_unacknowledged = 0

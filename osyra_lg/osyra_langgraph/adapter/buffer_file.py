@@ -1,6 +1,7 @@
 """A SQLite file that threads and processes share, and that is replaced if it is damaged."""
 
 import fcntl
+import os
 import sqlite3
 import threading
 import time
@@ -15,6 +16,8 @@ from osyra_langgraph.files import private_folder, private_opener
 
 FORMAT_VERSION = 1
 _LOCK_TIMEOUT = 2.0
+_PLENTY_OF_SPACE = 256 << 20
+_FEW_PAGES, _MANY_PAGES = 64, 1024
 # Our statements are fixed, so a plain error means that a table is gone.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -61,10 +64,11 @@ class BufferFile:
         self._db: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._replaced = False
-        try:
-            self._touch()
-        except BufferUnusable:
-            self._touch()  # It was damaged, and is out of the way now.
+        self.is_short_of_space = False
+        # A damaged file is out of the way by the second try. A full disk must not stop a start.
+        for _ in range(2):
+            with suppress(BufferUnusable), self:
+                pass
 
     def __enter__(self) -> sqlite3.Connection:
         self._acquire()
@@ -92,6 +96,30 @@ class BufferFile:
             replaced, self._replaced = self._replaced, False
         return replaced
 
+    def has_room(self, db: sqlite3.Connection, needed: int) -> bool:
+        """Deleting takes space too, so a buffer that used the last of it could never drain."""
+        if (free := self._free_bytes()) > _PLENTY_OF_SPACE + needed:
+            return True
+        # Emptying the log may add as much again to the main file.
+        if free < needed + 2 * Path(f"{self.path}-wal").stat().st_size:
+            sqlite_files.scrub(db)
+            free = self._free_bytes()
+        self.is_short_of_space |= free < needed
+        return free >= needed
+
+    def scrub(self) -> None:
+        """Leave no deleted text behind, and give back the space that a backlog took."""
+        with self as db:
+            query = "SELECT * FROM pragma_page_count, pragma_freelist_count"
+            pages, unused = db.execute(query).fetchone()
+            sqlite_files.scrub(db)
+            if pages - unused < _FEW_PAGES and unused > (
+                0 if self.is_short_of_space else _MANY_PAGES
+            ):
+                db.execute("VACUUM")
+                sqlite_files.scrub(db)
+                self.is_short_of_space = False
+
     def before_fork(self) -> None:
         """A SQLite connection must not cross a fork."""
         self._mutex.acquire()
@@ -111,9 +139,9 @@ class BufferFile:
         self._lock.close()
         self._mutex.release()
 
-    def _touch(self) -> None:
-        with self:
-            pass
+    def _free_bytes(self) -> int:
+        disk = os.fstatvfs(self._lock.fileno())
+        return disk.f_bavail * disk.f_frsize if disk.f_blocks else 2**62
 
     def _acquire(self) -> None:
         self._mutex.acquire()

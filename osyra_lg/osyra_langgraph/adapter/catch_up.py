@@ -103,7 +103,9 @@ class CatchUp:
         # Another wrapper may be around another store, so its debts are not ours to write off.
         others = [debt for debt in absent if debt.owner != self._buffer.ledger.owner.name]
         if any(debt.certain and not debt.tried_by and self._is_ours(debt) for debt in absent):
-            self._health.loss("Thread %r may lack claims, and is not in the store.", first.thread)
+            self._health.loss(
+                "Thread %r may lack claims, and is not in this wrapper's store.", first.thread
+            )
         self._buffer.ledger.pass_on(others)
         paid = [debt for debt in debts if debt not in others]
         if not self._buffer.mark_paid(paid, last_batch, outboxes_lost):

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from osyra_langgraph.adapter.buffer_file import BufferFile
+from osyra_langgraph.adapter.buffer_file import BufferFile, BufferUnusable
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.owners import Owner
 
@@ -36,6 +36,7 @@ _SCHEMA = """
 """
 _NEW_DEBT = "INSERT INTO debts (owner, thread, ns, since, options, certain)"
 _OURS_TO_PAY = "(owner = :me OR owner = '' AND NOT instr(tried_by, :me))"
+_RESERVED_BYTES = 192 << 10
 _SPAN_SECONDS = 30
 _MAX_OPEN_SPANS = 2048
 _MAX_UNWRITTEN_DEBTS = 100_000
@@ -98,6 +99,7 @@ class Ledger:
         with self._lock:
             try:
                 with self.file as db, db:
+                    self._require_room(db)
                     db.execute("BEGIN")
                     self._add_debt(db, line, since, certain)
             except OSError as error:
@@ -210,6 +212,7 @@ class Ledger:
             if len(self._open) >= _MAX_OPEN_SPANS:
                 self._end_spans(islice(self._open.values(), _MAX_OPEN_SPANS // 8))
             with self.file as db:
+                self._require_room(db)
                 row = span.id, self.owner.name, *span.line, since, self._options, self._volatile
                 insert = "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, NULL)"
                 span.id, span.since = db.execute(insert, row).lastrowid, since
@@ -217,6 +220,10 @@ class Ledger:
         except OSError as error:
             self._keep_in_memory(span.line, since, False, error)
         return span
+
+    def _require_room(self, db: sqlite3.Connection) -> None:
+        if not self.file.has_room(db, _RESERVED_BYTES):
+            raise BufferUnusable(f"the disk of {self.file.path} is nearly full")
 
     def _end_spans(self, spans: Iterable[Span]) -> None:
         if idle := [span for span in spans if not span.puts]:
@@ -263,12 +270,13 @@ class Ledger:
         self._unwritten[line] = min(since, earlier_since), certain or was_certain
 
     def _write_debts(self) -> None:
-        if self._unwritten:
+        for line, (since, certain) in list(self._unwritten.items()):
             with self.file as db, db:
+                if not self.file.has_room(db, _RESERVED_BYTES):
+                    return
                 db.execute("BEGIN")
-                for line, (since, certain) in self._unwritten.items():
-                    self._add_debt(db, line, since, certain)
-            self._unwritten.clear()
+                self._add_debt(db, line, since, certain)
+            del self._unwritten[line]
         self.owner.set_at_risk("debts", False)
 
     def _debts(self, condition: str, **parameters: object) -> list[Debt]:

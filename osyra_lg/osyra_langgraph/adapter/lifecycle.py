@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import weakref
+from copy import deepcopy
 from typing import Any
 
 from osyra_langgraph.adapter.config import AdapterConfig
@@ -27,6 +28,9 @@ class RelaySlot:
         self._config = config
         self.running: Relay | None = None
         self.start()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RelaySlot":
+        return RelaySlot(deepcopy(self._inner, memo), self._config)
 
     def start(self) -> Relay:
         with _lock:

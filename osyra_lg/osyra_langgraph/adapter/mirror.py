@@ -12,6 +12,7 @@ from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.ledger import Span
 from osyra_langgraph.adapter.lineage import Lineage, Place
 from osyra_langgraph.mapping.claims import map_view
+from osyra_langgraph.mapping.messages import looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.values import storable
 from osyra_langgraph.mapping.view import View, starts_subgraph
@@ -141,17 +142,31 @@ class Mirror:
         return None, True
 
     def _emit(self, put: Put, enclosing: View | None) -> None:
-        view = put.view
-        if view and _has_its_base(view, put.parent, enclosing):
-            try:
-                mapped = map_view(put.place[0], view, put.parent, enclosing, self._options)
-                put.batch = self._buffer.add(mapped)
-                if put.batch:
-                    return self._ledger.end(put.span, put.batch)
-                self._health.trouble("The buffer is full; will catch up from the inner saver.")
-            except Exception as error:
-                self._health.trouble("Cannot buffer a checkpoint; will catch up later: %s", error)
-        return self._leave_to_catch_up(put)
+        try:
+            put.batch = self._buffer_now(put, enclosing)
+        except Exception as error:
+            self._health.trouble("Cannot buffer a checkpoint; will catch up later: %s", error)
+        if put.batch:
+            self._ledger.end(put.span, put.batch)
+        else:
+            self._leave_to_catch_up(put)
+
+    def _buffer_now(self, put: Put, enclosing: View | None) -> int | None:
+        view, (thread, ns, _) = put.view, put.place
+        if not (view and _has_its_base(view, put.parent, enclosing)):
+            return None
+        mapped = map_view(thread, view, put.parent, enclosing, self._options)
+        if view.messages_channel is None and not ns:
+            self._look_for_messages(view, mapped.record["state"])
+        batch = self._buffer.add(mapped)
+        if batch is None:
+            self._health.trouble("The buffer is full; will catch up from the inner saver.")
+        return batch
+
+    def _look_for_messages(self, view: View, changed: Collection[str]) -> None:
+        for name in view.fields.keys() & changed:
+            if looks_like_messages(view.fields[name].value):
+                self._health.trouble("Field %r holds messages; name it as messages_key.", name)
 
     def _leave_to_catch_up(self, put: Put) -> None:
         self.owe(put.thread_id, *put.place[1:], certain=True)

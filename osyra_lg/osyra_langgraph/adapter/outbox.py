@@ -9,8 +9,7 @@ from zlib import crc32
 
 import cbor2
 
-from osyra_langgraph import sqlite_files
-from osyra_langgraph.adapter.buffer_file import BadRow, BufferFile
+from osyra_langgraph.adapter.buffer_file import BadRow, BufferFile, BufferUnusable
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.ome.model import Claim, Entry, Record, digest, encode, is_record
 
@@ -33,6 +32,7 @@ _APPEND = """
 # A checkpoint without claims takes room too, though far less.
 _CLAIM_WEIGHT = 64
 _NO_LIMIT = 2**62
+_RESERVED_BYTES = 1 << 20
 _MAX_PEEK_ROWS = 500
 _MAX_PEEK_BYTES = 4 << 20
 
@@ -56,8 +56,11 @@ class Outbox:
 
     def append(self, claims: list[Claim], record: Record, force: bool = False) -> int | None:
         """The batch's id, or None if there is no room. An empty outbox takes any batch."""
+        payload = cbor2.dumps((claims, [record]))
         with self.file as db:
-            return _append(db, claims, [record], _NO_LIMIT if force else self._max_weight)
+            has_room = self.file.has_room(db, _RESERVED_BYTES + 2 * len(payload))
+            max_weight = _NO_LIMIT if force else self._max_weight if has_room else 0
+            return _append(db, len(claims), payload, max_weight)
 
     def peek(self, claims_wanted: int) -> list[Batch]:
         payloads, claims, size = [], 0, 0
@@ -74,13 +77,13 @@ class Outbox:
         return [Batch(batch_id, *cbor2.loads(payload)) for batch_id, payload in payloads]
 
     def acknowledge(self, up_to: int, rejections: Sequence[Rejection]) -> None:
-        with self.file as db, db:
-            db.execute("BEGIN")
-            for batch, entry, reason in rejections:
-                data = encode(entry)
-                row = digest(data), batch, reason, data
-                db.execute("INSERT OR REPLACE INTO rejected VALUES (?, ?, ?, ?)", row)
-            db.execute("DELETE FROM batches WHERE id <= ?", (up_to,))
+        try:
+            self._remove(up_to, rejections, wiping="ON")
+        except BufferUnusable:
+            # Zeroing rows needs as much log as they took. The next vacuum wipes them instead.
+            self.file.is_short_of_space = True
+            self.file.scrub()
+            self._remove(up_to, rejections, wiping="FAST")
 
     def oldest(self) -> int | None:
         with self.file as db:
@@ -110,20 +113,22 @@ class Outbox:
                 for (data,) in db.execute("SELECT entry FROM rejected ORDER BY batch"):
                     entry = cbor2.loads(data)
                     claims, records = ([], [entry]) if is_record(entry) else ([entry], [])
-                    _append(db, claims, records, _NO_LIMIT)
+                    _append(db, len(claims), cbor2.dumps((claims, records)), _NO_LIMIT)
             return db.execute("DELETE FROM rejected").rowcount
 
-    def scrub(self) -> None:
-        with self.file as db:
-            sqlite_files.scrub(db)
+    def _remove(self, up_to: int, rejections: Sequence[Rejection], wiping: str) -> None:
+        with self.file as db, db:
+            db.execute(f"PRAGMA secure_delete = {wiping}")
+            db.execute("BEGIN")
+            for batch, entry, reason in rejections:
+                data = encode(entry)
+                row = digest(data), batch, reason, data
+                db.execute("INSERT OR REPLACE INTO rejected VALUES (?, ?, ?, ?)", row)
+            db.execute("DELETE FROM batches WHERE id <= ?", (up_to,))
 
 
-def _append(
-    db: sqlite3.Connection, claims: list[Claim], records: list[Record], max_weight: int
-) -> int | None:
-    payload = cbor2.dumps((claims, records))
-    weight = len(claims) * _CLAIM_WEIGHT or 1
-    row = time.time_ns(), weight, len(claims), crc32(payload), payload, max_weight
+def _append(db: sqlite3.Connection, claims: int, payload: bytes, max_weight: int) -> int | None:
+    row = time.time_ns(), claims * _CLAIM_WEIGHT or 1, claims, crc32(payload), payload, max_weight
     cursor = db.execute(_APPEND, row)
     return cursor.lastrowid if cursor.rowcount else None
 

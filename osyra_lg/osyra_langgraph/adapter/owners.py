@@ -43,7 +43,7 @@ class Owner:
         for path in self._folder.glob(f"*{_SUFFIX}"):
             with suppress(FileNotFoundError), FileIO(path) as file:
                 if try_lock(file) and path.exists():
-                    yield path.stem, file.read(1) == _AT_RISK
+                    yield path.stem, file.read(1) != _SAFE
                     path.unlink()
 
     def leave(self, owes_nothing: bool) -> None:
@@ -56,6 +56,7 @@ class Owner:
         unlocked = self._path.with_suffix(".new")
         file = FileIO(unlocked, "w", opener=private_opener)
         try_lock(file)
-        file.write(_AT_RISK if self._risks else _SAFE)
+        with suppress(OSError):  # On a full disk it stays empty, which reads as at risk.
+            file.write(_AT_RISK if self._risks else _SAFE)
         unlocked.rename(self._path)
         return file

@@ -33,6 +33,7 @@ class Relay:
         self._client = OmeClient(config.endpoint, config.identity)
         self.sender = Sender(self._client, self.buffer, self.health, self._tidy, self.status)
         self.is_closed = False
+        self._counts = 0, 0, 0
         self._closing = threading.Lock()
         self._sending = threading.Thread(target=self._send, name="osyra-sender", daemon=True)
         self._sending.start()
@@ -40,12 +41,16 @@ class Relay:
         self.health.note("Mirroring to %s from %s.", config.endpoint.target, self.buffer.folder)
 
     def status(self) -> Status:
+        with suppress(OSError):  # While the buffer cannot be read, the last counts stand.
+            outbox, ledger = self.buffer.outbox, self.buffer.ledger
+            self._counts = outbox.depth(), ledger.threads_behind(), outbox.rejected_count()
+        depth, threads_behind, rejected = self._counts
         return Status(
             mode=self.config.mode,
             buffer_dir=self.buffer.folder,
-            buffer_depth=self.buffer.outbox.depth(),
-            threads_behind=self.buffer.ledger.threads_behind(),
-            rejected=self.buffer.outbox.rejected_count(),
+            buffer_depth=depth,
+            threads_behind=threads_behind,
+            rejected=rejected,
             delivered=self.health.delivered,
             lost=self.health.lost,
             step_overhead_p99_ms=self.health.step_overhead_p99_ms,
@@ -56,7 +61,7 @@ class Relay:
         if not self._settle(time.monotonic() + timeout):
             return False
         try:
-            self.buffer.outbox.scrub()
+            self.buffer.scrub()
             return not (self.buffer.outbox.rejected_count() or self.catch_up.given_up)
         except OSError:
             return False

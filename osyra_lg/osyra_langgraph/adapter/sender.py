@@ -121,8 +121,8 @@ class Sender:
             return
         self._tidied_at = time.monotonic()
         try:
+            self._buffer.scrub()
             self._tidy()
-            self._buffer.outbox.scrub()
         except (OSError, OsyraError) as error:
             self._health.trouble("Cannot use the buffer: %s", error)
         self._report()
