@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from osyra_fake_ome.database import now_ms
 from osyra_fake_ome.refusal import invalid
@@ -13,12 +13,14 @@ from osyra_langgraph.ome.model import (
     MAX_BODY_BYTES,
     MAX_ENTRY_BYTES,
     Entry,
+    decode,
     digest,
     encode,
     is_claim,
     is_record,
     shape_of,
 )
+from osyra_langgraph.ome.validation import message_count
 
 
 class Origin(NamedTuple):
@@ -37,7 +39,7 @@ def admit(
         for entry, data in group:
             _check(entry, data)
             outcome = intake.add(entry, data)
-            if is_claim(entry):
+            if is_claim(entry) or outcome == "conflicts":
                 setattr(tally, outcome, getattr(tally, outcome) + 1)
     return tally
 
@@ -99,11 +101,28 @@ class _TagIntake:
             entry_id = self._insert(entry, "live", _logged(self._db, data), data)
         elif status == "rolled_back":
             make_current(self._db, entry_id, data)
-        elif differs and is_record(entry) and not self._origin.bundle:
-            self._replace_record(entry_id, data)
+        elif differs and self._supersedes(entry, entry_id):
+            self._replace(entry_id, data)
             differs = False
         self._add_source(entry_id, data if differs else None)
+        if (
+            differs
+            and is_record(entry)
+            and message_count(self._current(entry_id)) != message_count(entry)
+        ):
+            return "conflicts"
         return "duplicates" if status == "live" else "created"
+
+    def _current(self, entry_id: int) -> Any:
+        (data,) = self._db.execute("SELECT data FROM entries WHERE id = ?", (entry_id,)).fetchone()
+        return decode(data)
+
+    def _supersedes(self, entry: Entry, entry_id: int) -> bool:
+        if not is_claim(entry):
+            return not self._origin.bundle
+        # Several checkpoints may introduce one message; the order of arrival must not matter.
+        current = self._current(entry_id)["metadata"].get("checkpoint_id", "")
+        return bool(entry["metadata"].get("checkpoint_id", current) < current)
 
     def _is_barred(self, entry: Entry) -> bool:
         return any(start <= entry["observed_at"] < stop for start, stop in self._barred_times)
@@ -115,11 +134,12 @@ class _TagIntake:
         )
         return cursor.lastrowid or 0
 
-    def _replace_record(self, entry_id: int, data: bytes) -> None:
+    def _replace(self, entry_id: int, data: bytes) -> None:
+        """Other sources keep what they sent, in case this one is rolled back."""
         self._db.execute(
-            "UPDATE sources SET data = CASE WHEN bundle <> '' THEN"
+            "UPDATE sources SET data = CASE WHEN bundle <> ? OR signer <> ? THEN"
             " ifnull(data, (SELECT data FROM entries WHERE id = entry)) END WHERE entry = ?",
-            (entry_id,),
+            (self._origin.bundle, self._origin.signer, entry_id),
         )
         make_current(self._db, entry_id, data)
 

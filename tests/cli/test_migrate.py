@@ -166,3 +166,16 @@ def test_running_again_finishes_a_run_that_was_stopped(
     assert migrate().returncode == 0
     assert_mirrored(client, sqlite_saver)
     assert len(files(tmp_path / "out")) == 4
+
+
+def test_a_run_with_another_key_names_the_rollback_that_it_needs(migrate, osyra, ome, sqlite_saver):
+    graph = chain(sqlite_saver, bot=lambda _: {"notes": [AIMessage("kept elsewhere")]})
+    graph.invoke({"notes": []}, thread("odd"))
+    assert "'notes' holds messages" in migrate("--threads", "odd").stderr
+    again = ["--threads", "odd", "--messages-key", "notes"]
+    done = migrate(*again)
+    assert done.returncode == 1
+    assert "tombstone-by-query" in done.stderr
+    rollback = ["--tag", "langgraph:test:thread:odd", "--reason", "backfill_rollback"]
+    osyra("ome", "tombstone-by-query", *rollback, env=ome.env("migration"))
+    assert fields(migrate(*again))["Imported"] == "1 new, 0 already in OME"

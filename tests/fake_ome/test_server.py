@@ -141,3 +141,10 @@ def test_tls_needs_the_servers_own_authority(tmp_path):
             with pytest.raises(UnavailableError):
                 create(**settings)
         assert create(OSYRA_OME_CA_FILE=str(tmp_path / "ca.crt")).created == 1
+
+
+@pytest.mark.parametrize("order", ["12", "21"])
+def test_of_duplicates_the_earliest_checkpoints_stays(client, adapter, order):
+    for checkpoint_id in order:
+        adapter.create_claim(encode(claim("hi", checkpoint_id=checkpoint_id)))
+    assert [each["metadata"]["checkpoint_id"] for each in client.claims(TAG)] == ["1"]

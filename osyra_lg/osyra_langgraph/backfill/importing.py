@@ -2,7 +2,7 @@
 
 import time
 
-from osyra_langgraph.errors import UnavailableError
+from osyra_langgraph.errors import RejectedError, UnavailableError
 from osyra_langgraph.ome import ome_pb2 as pb
 from osyra_langgraph.ome.client import OmeClient
 
@@ -11,6 +11,17 @@ _PATIENCE_WHEN_LIMITED = 120.0
 
 
 def import_patiently(client: OmeClient, data: bytes) -> pb.Tally:
+    tally = _import(client, data)
+    if tally.conflicts:
+        raise RejectedError(
+            f"Its claims were imported, but OME keeps earlier records of {tally.conflicts:,} "
+            "checkpoints with other messages, probably made with another messages key or reducer. "
+            "Roll back this thread's tag with `osyra ome tombstone-by-query`, then run again."
+        )
+    return tally
+
+
+def _import(client: OmeClient, data: bytes) -> pb.Tally:
     started, pause = time.monotonic(), 0.1
     while True:
         try:

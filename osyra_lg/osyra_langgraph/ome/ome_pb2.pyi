@@ -40,14 +40,16 @@ class ImportBundleRequest(_message.Message):
     def __init__(self, bundle: _Optional[bytes] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("created", "duplicates", "barred")
+    __slots__ = ("created", "duplicates", "barred", "conflicts")
     CREATED_FIELD_NUMBER: _ClassVar[int]
     DUPLICATES_FIELD_NUMBER: _ClassVar[int]
     BARRED_FIELD_NUMBER: _ClassVar[int]
+    CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     created: int
     duplicates: int
     barred: int
-    def __init__(self, created: _Optional[int] = ..., duplicates: _Optional[int] = ..., barred: _Optional[int] = ...) -> None: ...
+    conflicts: int
+    def __init__(self, created: _Optional[int] = ..., duplicates: _Optional[int] = ..., barred: _Optional[int] = ..., conflicts: _Optional[int] = ...) -> None: ...
 
 class TagQuery(_message.Message):
     __slots__ = ("exact", "pattern")

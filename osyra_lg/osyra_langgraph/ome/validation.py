@@ -53,11 +53,15 @@ def check_record(record: dict[Any, Any]) -> None:
         raise FormatError("the base of a record is not a namespace and an id")
     for gap in record["gaps"]:
         _check_fields("a gap", gap, _GAP, _OPTIONAL_IN_GAP)
-    if sum(map(_message_count, record["messages"])) > MAX_MESSAGES:
+    if message_count(record) > MAX_MESSAGES:
         raise FormatError(f"a record lists more than {MAX_MESSAGES:,} messages")
 
 
-def _message_count(step: Any) -> int:
+def message_count(record: Any) -> int:
+    return sum(map(_messages_in, record["messages"]))
+
+
+def _messages_in(step: Any) -> int:
     kinds = {*map(type, step)} if type(step) is list else None
     if kinds == {str}:
         return 1
