@@ -13,7 +13,7 @@ from hypothesis.strategies import SearchStrategy
 from osyra_conformance.driver import Config, Driver, Mode, Saver, config
 from osyra_conformance.ledger import key_of
 from osyra_conformance.playback import Player
-from osyra_conformance.problems import Corruption, Refusal
+from osyra_conformance.problems import Corruption, NotRun, Refusal
 from osyra_conformance.search import Search
 from osyra_conformance.stories import MAX_MESSAGE_LEN, Story
 from osyra_conformance.trial import Trial
@@ -185,6 +185,8 @@ def replaced_method(saver: Saver, name: str, method: Callable[..., Any]) -> Iter
     earlier = {name: attributes[name]} if name in attributes else {}
     attributes[name] = method
     try:
+        if getattr(saver, name) is not method:
+            raise NotRun(f"the saver's `{name}` cannot be replaced, since it delegates every call")
         yield
     finally:
         del attributes[name]

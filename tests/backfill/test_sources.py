@@ -43,7 +43,12 @@ def test_postgres_as_people_name_it(pg_saver, postgres_url):
     say(chain(pg_saver), "hi")
     rest = postgres_url.partition("://")[2]
     keywords = make_conninfo(**conninfo_to_dict(postgres_url))
-    for url in (f"postgres://{rest}", f"postgresql+psycopg://{rest}", keywords):
+    for url in (
+        f"postgres://{rest}",
+        f"postgresql+psycopg://{rest}",
+        f"'jdbc:postgresql://{rest}'",
+        keywords,
+    ):
         assert bodies_in(url) == ["hi", "re: hi"]
 
 
@@ -61,6 +66,11 @@ def test_other_schemas_are_found_and_never_guessed(postgres_url):
     with pytest.raises(SourceError, match="several schemas"):
         bodies_in(postgres_url)
     assert bodies_in(postgres_url, schema="other")[0] == "other"
+    for parameter in ("schema=other", "currentSchema=other", "options=-csearch_path=other"):
+        assert (
+            bodies_in(f"{postgres_url}{'&' if '?' in postgres_url else '?'}{parameter}")[0]
+            == "other"
+        )
 
 
 def test_a_role_that_may_only_select(pg_saver, postgres_url):
@@ -83,6 +93,9 @@ def test_a_role_that_may_only_select(pg_saver, postgres_url):
         ("postgresql://user:hunter2%zz@127.0.0.1/db", "malformed"),
         ("postgresql://user:hunter2/x@127.0.0.1/db", "malformed"),
         ("postgresql://user:a@hunter2@127.0.0.1/db", "malformed"),
+        ("postgresql://user:hunter2@127.0.0.1/db?pool=5", "lacks: pool"),
+        ("Host=127.0.0.1;Password=hunter2;", "neither SQLite nor PostgreSQL"),
+        ("user:hunter2@127.0.0.1:5432/db", "neither SQLite nor PostgreSQL"),
         (":memory:", "nothing to back-fill"),
     ],
 )
@@ -152,3 +165,11 @@ def test_an_async_saver_from_a_spec(sqlite_saver, tmp_path):
 def test_parents_come_first_even_when_clocks_disagree():
     late_parent, child, loop = Link("", "2", None), Link("", "1", "2"), Link("", "3", "3")
     assert parents_first([loop, child, late_parent]) == [late_parent, child, loop]
+
+
+def test_a_snapshot_gives_away_a_reducer_that_was_not_named(sqlite_saver):
+    def last_three(messages, writes):
+        return [*messages, *(message for write in writes for message in write)][-3:]
+
+    say(chain(sqlite_saver, agents.delta_state(last_three)), *"abcd")
+    assert "--reducer messages=" in draft_thread(SaverStore(sqlite_saver), "t", OPTIONS).error

@@ -22,6 +22,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, SecretStr
 
 from osyra_langgraph.errors import ConfigurationError, UnreadableError
+from osyra_langgraph.fidelity import oracle
 from osyra_langgraph.mapping.checkpoint import Checkpoint
 from osyra_langgraph.mapping.claims import map_view
 from osyra_langgraph.mapping.options import MappingOptions
@@ -90,12 +91,29 @@ def test_a_claim_has_the_documented_shape():
         (AIMessageChunk("x"), ("observation", "ai", "x")),
         ({"role": "assistant", "content": None}, ("observation", "ai", "")),
         ({"role": "critic", "content": "x"}, ("observation", "critic", "x")),
+        ({"type": "human", "data": {"content": "x"}}, ("observation", "human", "x")),
+        ({"role": "user", "content": [{"text": "x"}]}, ("observation", "human", "x")),
+        ({"role": "tool", "tool_call_id": "c", "content": 42}, ("fact", "tool:unknown", "42")),
         (("developer", "x"), ("observation", "system", "x")),
         ("cafe\u0301 \ud800", ("observation", "human", "caf\u00e9 ?")),
     ],
 )
 def test_types_roles_and_bodies(message, expected):
     assert summary(message) == [expected]
+    [claim] = oracle.claims_of(oracle.read(message), {})
+    assert (claim.role, claim.body) == expected[1:]
+
+
+def test_text_in_an_unknown_place_is_a_gap_and_not_an_empty_claim():
+    gemini = {"role": "model", "parts": [{"text": "hello"}]}
+    [result] = mapped([gemini])
+    assert (result.claims, result.record["gaps"][0]["reason"]) == ([], "not a message")
+    assert oracle.read(gemini).role == oracle.NO_ROLE
+
+
+def test_a_message_is_never_younger_than_its_checkpoint():
+    [result] = mapped([AIMessage("x", additional_kwargs={"timestamp": "2024-05-24T18:00:00"})])
+    assert result.claims[0]["observed_at"] == result.record["observed_at"]
 
 
 def test_tool_calls_expand_and_pair_with_their_results():

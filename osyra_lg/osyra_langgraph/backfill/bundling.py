@@ -45,7 +45,7 @@ class Spool:
 @dataclass
 class DraftedThread:
     thread_id: str
-    # Of `checkpoints`, `observations`, `tool_calls`, `tool_results` and `bundles`.
+    # Of `checkpoints`, `observations`, `tool_calls`, `tool_results`, `bundles`, `reducer_assumed`.
     counts: Counter[str] = field(default_factory=Counter)
     skipped: list[dict[str, Any]] = field(default_factory=list)
     # The largest size of each custom field.
@@ -133,6 +133,8 @@ class _Drafter:
         result = self.result
         if view.messages_channel:
             result.message_channels.add(view.messages_channel)
+        if view.assumes_reducer:
+            result.counts["reducer_assumed"] = 1
         for gap in mapped.record["gaps"]:
             if "key" not in gap or self._is_new(gap["key"]):
                 where = {"thread_id": result.thread_id, "checkpoint_id": view.id}

@@ -17,6 +17,9 @@ _POSTGRES = re.compile(
     r"postgres(ql)?(\+\w+)?://|(\w+\s*=.*\s)?(host|hostaddr|dbname|user|service)\s*="
 )
 _SQLITE_URL = re.compile(r"(?:sqlite3?(?:\+\w+)?:///?|file:(?://)?)([^?]*)(?:\?.*)?")
+_QUOTED = re.compile(r"""^(["'])(.*)\1$""")
+# Never echoed as if it were a path, since it may hold a password.
+_OTHER_ADDRESS = re.compile(r"://|:\S*@\S*:\d|(password|pwd)\s*=", re.IGNORECASE)
 _NOTHING_IN_MEMORY = (
     "An in-memory saver keeps nothing once its process ends, so there is nothing to back-fill or "
     "read. Wrap it in OsyraCheckpointSaver instead."
@@ -37,7 +40,7 @@ class Source:
     ) -> "Source":
         if spec:
             return cls("custom", spec)
-        url = (url or "").strip()
+        url = _QUOTED.sub(r"\2", (url or "").strip()).removeprefix("jdbc:")
         if kind == "memory" or url in (":memory:", "sqlite:///:memory:"):
             raise ConfigurationError(_NOTHING_IN_MEMORY)
         if not url:
@@ -46,7 +49,7 @@ class Source:
             )
         sqlite_url = _SQLITE_URL.fullmatch(url)
         found = "postgres" if _POSTGRES.match(url) else "sqlite"
-        if found == "sqlite" and not sqlite_url and re.search(r"://|password\s*=", url):
+        if found == "sqlite" and not sqlite_url and _OTHER_ADDRESS.search(url):
             raise ConfigurationError(
                 "The source is neither SQLite nor PostgreSQL; read it with --source-saver."
             )

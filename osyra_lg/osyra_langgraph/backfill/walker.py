@@ -9,7 +9,9 @@ from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
 from osyra_langgraph.mapping.claims import Mapped, map_view
 from osyra_langgraph.mapping.options import MappingOptions
-from osyra_langgraph.mapping.view import View, starts_subgraph, view_of
+from osyra_langgraph.mapping.view import View, contradicts_reducer, starts_subgraph, view_of
+
+_BREAKS = ("__interrupt__", "__resume__", "__error__")
 
 
 def walk(
@@ -25,6 +27,7 @@ def walk(
     unless `skip` is there to hear of it.
     """
     children = Counter((link.ns, link.parent_id) for link in thread.links)
+    unforked = {parent for parent, count in children.items() if count == 1}
     views: dict[Address, View] = {}
 
     def view_at(address: Address) -> View | None:
@@ -39,6 +42,8 @@ def walk(
             parent = view_at(parent_address) if link.parent_id not in (None, link.id) else None
             checkpoint = thread.load(link)
             view = view_of(checkpoint, parent, options, views.get(checkpoint.enclosing or ("", "")))
+            if parent and view.assumes_reducer and parent_address in unforked and skip is None:
+                _check_reducer(thread, checkpoint, view, parent)
             enclosing = view.enclosing if starts_subgraph(view, parent) else None
             mapped = map_view(thread_id, view, parent, enclosing and view_at(enclosing), options)
         except UnreadableError as error:
@@ -52,3 +57,20 @@ def walk(
         children[parent_address] -= 1
         if children[parent_address] == 0:
             views.pop(parent_address, None)
+
+
+def _check_reducer(thread: StoredThread, checkpoint: Checkpoint, view: View, parent: View) -> None:
+    """A store does not name its reducer, but a snapshot one plain step on can give it away."""
+    channel = view.messages_channel
+    is_next_step = view.source == "loop" and view.step == (parent.step or 0) + 1
+    if channel not in checkpoint.values or not is_next_step:
+        return
+    writes = thread.writes((parent.ns, parent.id))
+    values = [write.value for write in writes if write.channel == channel]
+    # After an interrupt or an error, some of a step's writes may never have been stored.
+    is_whole = values and not any(write.channel in _BREAKS for write in writes)
+    if is_whole and contradicts_reducer(view, parent, values):
+        raise UnreadableError(
+            f"delta channel {channel!r} has a reducer of its own; "
+            f"name it with --reducer {channel}=module:function"
+        )

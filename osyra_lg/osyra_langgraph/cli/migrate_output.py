@@ -101,6 +101,11 @@ class Printer:
         }
         if self.migration.job.options.include_custom_state:
             fields["Custom fields"] = ", ".join(sorted(totals.field_sizes)) or "none"
+        if totals.counts["reducer_assumed"]:
+            fields["Delta channels"] = (
+                f"LangGraph's own reducer was assumed in "
+                f"{counted(totals.counts['reducer_assumed'], 'thread')}; --reducer names another"
+            )
         if totals.skipped:
             reasons = ", ".join(f"{count:,} {why}" for why, count in totals.skipped.most_common())
             listed = f"; listed in {destination.folder / SKIPPED}" if destination else ""
@@ -129,7 +134,10 @@ class Printer:
                     f"{cost}. --no-include-custom-state leaves such fields out."
                 )
         for name in sorted(totals.fields_with_messages):
-            warn(f"WARN: field {name!r} holds messages; --messages-key makes claims of them.")
+            warn(
+                f"WARN: field {name!r} holds messages. --messages-key makes claims of them; "
+                "roll back whatever was imported without it first."
+            )
 
     def _say_how_to_import(self) -> None:
         destination, totals = self.destination, self.migration.totals

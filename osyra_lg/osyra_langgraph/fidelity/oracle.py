@@ -188,20 +188,22 @@ def _fields(item: Any) -> tuple[str, bool, Mapping[str, Any]]:
         known = (role for kind, role in _ROLES_BY_CLASS.items() if isinstance(item, kind))
         if (role := next(known, None)) is not None:
             return role, role in _RESULT_ROLES, vars(item)
-        return getattr(item, "role", item.type), False, vars(item)
+        return getattr(item, "role", None) or item.type, False, vars(item)
     if isinstance(item, str):
         item = ("human", item)
     if isinstance(item, list | tuple) and len(item) == 2:
         item = {"role": item[0], "content": item[1]}
     if not isinstance(item, Mapping):
         return NO_ROLE, False, {}
+    if "content" not in item and isinstance(item.get("data"), Mapping):
+        item = {"type": item.get("type"), **item["data"]}
     if item.get("type") == "chat":
         return item.get("role", "chat"), False, item
     with suppress(ValueError, LookupError, TypeError, NotImplementedError):
         return _fields(lc.convert_to_messages([dict(item)])[0])
     # LangChain refuses it, yet a plain list channel stores it.
     role = item.get("role") or (item.get("type") if "content" in item else None)
-    if not isinstance(role, str):
+    if not isinstance(role, str) or not item.keys() & {"content", "tool_calls", "function_call"}:
         return NO_ROLE, False, {}
     if role.endswith("MessageChunk"):
         role = role.removesuffix("MessageChunk").lower()
@@ -246,7 +248,8 @@ def _type_of(block: Any) -> Any:
 
 
 def _text_of(block: Any) -> str | None:
-    text = block.get("text") if _type_of(block) in _TEXT_BLOCKS else None
+    is_bare = isinstance(block, Mapping) and list(block) == ["text"]
+    text = block.get("text") if is_bare or _type_of(block) in _TEXT_BLOCKS else None
     return text if isinstance(text, str) else None
 
 

@@ -145,7 +145,8 @@ def _claim(
         "key": key,
         "body": part.body,
         "tag": record["tag"],
-        "observed_at": message.created_at or record["observed_at"],
+        # A later time is a wrong clock or zone, and would slip past the bar of an erasure.
+        "observed_at": min(message.created_at or record["observed_at"], record["observed_at"]),
         "metadata": metadata,
     }
     if part.external_id:

@@ -35,6 +35,7 @@ _CALL_BLOCKS = {
     "function_call": "arguments",
 }
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
+_CALL_FIELDS = ("tool_calls", "function_call")
 _TIME_FIELDS = ("created_at", "created", "timestamp")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
@@ -73,7 +74,11 @@ def read_message(item: Any) -> Message:
     fields = fields_of(item)
     role = _role(fields)
     content = fields.get("content") or ""
-    if role is None or not isinstance(content, str | list | tuple):
+    if role == "tool" and type(content) is not str:
+        content = _tool_content(content)
+    # Without any of these its text lies somewhere that we do not know, as in Gemini's `parts`.
+    is_known = "content" in fields or not fields.keys().isdisjoint(_CALL_FIELDS) or role == REMOVAL
+    if role is None or not is_known or not isinstance(content, str | list | tuple):
         return Message(None, UNREADABLE, to_json(item))
     kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
     text, call_blocks, blocks = _split_content(content, kind == "ai")
@@ -94,7 +99,11 @@ def read_message(item: Any) -> Message:
 
 def fields_of(item: Any) -> dict[str, Any]:
     if isinstance(item, dict):
-        return item["kwargs"] if "lc" in item and isinstance(item.get("kwargs"), dict) else item
+        if "content" in item:
+            return item
+        # As `to_json()` and `messages_to_dict` wrap one.
+        wrapped = item.get("kwargs" if "lc" in item else "data")
+        return {"type": item.get("type"), **wrapped} if isinstance(wrapped, dict) else item
     if isinstance(item, str):
         return {"type": "human", "content": item}
     if isinstance(item, list | tuple) and len(item) == 2:
@@ -137,6 +146,13 @@ def _label(value: Any) -> str | None:
     return None if value is None or value == "" else storable(str(plain(value)))
 
 
+def _tool_content(content: Any) -> Any:
+    """As `ToolMessage` would have taken it."""
+    if not isinstance(content, list | tuple):
+        return str(content)
+    return [block if isinstance(block, str | dict) else str(block) for block in content]
+
+
 def _split_content(
     content: Any, may_call: bool
 ) -> tuple[str, list[dict[str, Any]], tuple[Block, ...]]:
@@ -147,13 +163,18 @@ def _split_content(
         kind = str(block.get("type", "unknown")) if isinstance(block, dict) else "unknown"
         if isinstance(block, str):
             texts.append(block)
-        elif kind in _TEXT_BLOCKS and isinstance(block.get("text"), str):
+        elif (kind in _TEXT_BLOCKS or _is_bare_text(block)) and isinstance(block.get("text"), str):
             texts.append(block["text"])
         elif may_call and kind in _CALL_BLOCKS:
             calls.append(block)
         else:
             others.append(Block(storable(kind), to_json(block)))
     return "".join(texts), calls, tuple(others)
+
+
+def _is_bare_text(block: Any) -> bool:
+    """Bedrock's text blocks have no type."""
+    return isinstance(block, dict) and block.keys() == {"text"}
 
 
 def _tool_calls(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> tuple[ToolCall, ...]:

@@ -53,6 +53,11 @@ class View:
     carried: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def assumes_reducer(self) -> bool:
+        name = self.messages_channel
+        return name in self.delta_channels and name not in self.carried
+
+    @property
     def is_empty(self) -> bool:
         return not self.conversation.messages and not self.fields
 
@@ -87,6 +92,18 @@ def view_of(
 def starts_subgraph(view: View, parent: View | None) -> bool:
     """Whether `view` is best described by how it differs from its enclosing checkpoint."""
     return bool(view.enclosing) and not view.is_empty and (parent is None or parent.is_empty)
+
+
+def contradicts_reducer(view: View, parent: View, writes: list[Any]) -> bool:
+    """Whether a snapshot has other messages than the assumed reducer makes of its step's writes."""
+    if channels.after_overwrite(writes)[0]:
+        return False
+    replayed = apply_writes(parent.conversation, writes)
+    expected, found = ([m.id for m in each.messages] for each in (replayed, view.conversation))
+    # A concurrent run can leave writes that the graph never saw, so extra messages prove nothing.
+    remaining = iter(expected)
+    fits = expected[:1] == found[:1] and all(message_id in remaining for message_id in found)
+    return not fits and None not in expected
 
 
 def _delta_channels(checkpoint: Checkpoint, parent: View | None) -> frozenset[str]:

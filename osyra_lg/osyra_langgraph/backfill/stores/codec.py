@@ -1,6 +1,7 @@
 """Turns a store's blobs into values: decrypts, then decodes without repeating work."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -170,6 +171,9 @@ def _aes(key: str | None) -> Any:
 def _langgraph_serializer() -> Any:
     from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+    # Leaving the application's classes out is our choice, and nothing that a user should mend.
+    logger = logging.getLogger(JsonPlusSerializer.__module__)
+    logger.addFilter(lambda record: "deserializ" not in str(record.msg))
     try:
         return JsonPlusSerializer(allowed_msgpack_modules=None)
     except TypeError:

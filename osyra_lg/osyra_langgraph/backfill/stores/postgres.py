@@ -1,7 +1,6 @@
 """Reads the tables of a `PostgresSaver` in read-only transactions, a few megabytes at a time."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +9,10 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.conninfo import conninfo_to_dict
 
 from osyra_langgraph.backfill.stores.base import Link, Store, StoredThread, Write, parents_first
 from osyra_langgraph.backfill.stores.codec import Codec, checked, metadata_from
+from osyra_langgraph.backfill.stores.postgres_url import connection_settings
 from osyra_langgraph.errors import SourceError, UnreadableError
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
 
@@ -54,7 +53,7 @@ class PostgresStore(Store):
         self, url: str, schema: str | None = None, new_codec: Callable[[], Codec] = Codec
     ) -> None:
         self._new_codec = new_codec
-        settings = _settings(url)
+        settings, schema_in_url = connection_settings(url)
         self.location = "postgresql://{}:{}/{}".format(
             settings.get("host", ""), settings.get("port", 5432), settings.get("dbname", "")
         )
@@ -67,7 +66,7 @@ class PostgresStore(Store):
         self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         try:
             with self._explaining("Cannot read"), self._db.transaction():
-                self._names = self._find_tables(schema)
+                self._names = self._find_tables(schema or schema_in_url)
         except SourceError:
             self.close()
             raise
@@ -127,23 +126,6 @@ class PostgresStore(Store):
             cause = str(error).strip().splitlines()[0].rpartition("failed: ")[2]
             cause = cause.removeprefix("FATAL:").strip()
             raise SourceError(f"{action} {self.location}: {cause}.") from None
-
-
-def _settings(url: str) -> dict[str, Any]:
-    try:
-        settings = conninfo_to_dict(re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url))
-    except psycopg.Error:
-        settings = None
-    # libpq's own message would quote the password. An unescaped `@` in one spills into the host.
-    if (
-        settings is None
-        or not re.fullmatch(r"[\d,]*", str(settings.get("port", "")))
-        or any("@" in str(settings.get(name, "")) for name in ("host", "dbname"))
-    ):
-        raise SourceError(
-            "The PostgreSQL URL is malformed; percent-encode any @, /, % or space in its password."
-        )
-    return {"connect_timeout": 10, "client_encoding": "utf8", **settings}
 
 
 class _Thread(StoredThread):
