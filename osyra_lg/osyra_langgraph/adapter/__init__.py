@@ -1,10 +1,10 @@
 """The wrapper that emits claims as an agent runs.
 
-    saver -> mirror -> outbox -> sender -> OME
-               |         ^
-               v         |
-            ledger -> catch_up
+    saver -> mirror -> scribe -> outbox -> sender -> OME
+               |         |         ^
+               v         v         |
+                 ledger ------> catch_up
 
-A `put` is mapped on the spot and lands in the outbox. Whatever goes wrong with that, the ledger
-knows which checkpoints are owed, and catch-up reads them back from the inner saver.
+A `put` only takes a view of its checkpoint; the scribe maps that into the outbox. Whatever goes
+wrong with either, the ledger knows what is owed, and catch-up reads it back from the inner saver.
 """

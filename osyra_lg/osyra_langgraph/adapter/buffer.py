@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from osyra_langgraph.adapter.config import AdapterConfig
 from osyra_langgraph.adapter.health import Health
-from osyra_langgraph.adapter.ledger import Debt, Ledger
+from osyra_langgraph.adapter.ledger import Debt, Ledger, Line
 from osyra_langgraph.adapter.outbox import Outbox
 from osyra_langgraph.files import private_folder
 from osyra_langgraph.mapping.claims import Mapped
@@ -22,9 +22,10 @@ class Buffer:
         self.outbox = Outbox(self.folder, config.buffer_size, health)
         self.ledger = Ledger(self.folder, _as_text(config.options), store_is_volatile, health)
         self.files = self.outbox.file, self.ledger.file
-        # Set when there is something new to send, and to catch up on.
-        self.has_batches = threading.Event()
+        self.store_is_volatile = store_is_volatile
         self.has_debts = threading.Event()
+        # Of threads in debt whose ids are not strings: a saver may tell 7 from "7".
+        self.original_ids: dict[str, object] = {}
         # One item for each caller who waits on delivery, which shortens every pause.
         self.waiters: list[None] = []
         self.outboxes_lost = 0
@@ -35,17 +36,16 @@ class Buffer:
             if self.ledger.adopt_orphans() or damage_is_known:
                 health.loss("The record of what OME is owed was damaged or removed.")
 
-    def add(self, mapped: Mapped) -> int | None:
-        """The batch's id, or None if the buffer is full."""
-        batch = self.outbox.append(*mapped)
-        if not self.has_batches.is_set():
-            self.has_batches.set()
-        return batch
+    def owe(self, line: Line, since: str, certain: bool, original_id: object = None) -> None:
+        if original_id not in (None, line[0]):
+            self.original_ids[line[0]] = original_id
+        self.ledger.owe(line, since, certain)
+        self.has_debts.set()
 
     def rescue(self, mapped: Mapped) -> int | None:
         """For a checkpoint about to be deleted: past the cap, or in memory if the disk is full."""
         try:
-            return self.outbox.append(*mapped, force=True)
+            return self.outbox.append([mapped], force=True)[0]
         except OSError:
             self._held.append(mapped)
             self.ledger.owner.set_at_risk("batches", True)
@@ -64,7 +64,7 @@ class Buffer:
     def tidy(self) -> None:
         with self._tidying:
             while self._held:
-                self.outbox.append(*self._held[0], force=True)
+                self.outbox.append([self._held[0]], force=True)
                 self._held.popleft()
                 self.ledger.owner.set_at_risk("batches", bool(self._held))
             self.ledger.tidy(self._first_unacknowledged())

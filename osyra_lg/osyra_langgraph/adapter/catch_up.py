@@ -30,8 +30,6 @@ class CatchUp:
         self._belongs_to_loop = isinstance(getattr(inner, "loop", None), asyncio.AbstractEventLoop)
         # The application's event loop, on which an async saver has to be read.
         self.loop: asyncio.AbstractEventLoop | None = inner.loop if self._belongs_to_loop else None
-        # Thread ids that are not strings, as the inner saver was given them.
-        self.original_ids: dict[str, Any] = {}
         # Checkpoints that could not be mirrored, since this wrapper started.
         self.given_up = 0
         self.stopped = threading.Event()
@@ -89,7 +87,9 @@ class CatchUp:
     def _pay(self, debts: list[Debt], add: Callable[[Mapped], int | None]) -> None:
         first = debts[0]
         store = SaverStore(self._inner, self._run_async, prefer_async=self._belongs_to_loop)
-        thread = store.window(self.original_ids.get(first.thread, first.thread), _window(debts))
+        thread = store.window(
+            self._buffer.original_ids.get(first.thread, first.thread), _window(debts)
+        )
         options = options_from(first.options, self._options)
 
         def skip(error: UnreadableError) -> None:
@@ -119,7 +119,7 @@ class CatchUp:
         self._health.loss(message, debt.thread, error)
 
     def _add_when_there_is_room(self, mapped: Mapped) -> int:
-        while (batch := self._buffer.add(mapped)) is None:
+        while (batch := self._buffer.outbox.append([mapped])[0]) is None:
             if self.stopped.wait(0.005 if self._buffer.waiters else 0.05):
                 raise InterruptedError
         return batch

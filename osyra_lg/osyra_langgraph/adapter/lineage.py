@@ -54,10 +54,6 @@ class Lineage:
         line = self._lines.get(place[:2])
         return line.views.get(place[2]) if line else None
 
-    def is_older_than_head(self, place: Place) -> bool:
-        line = self._lines.get(place[:2])
-        return line is not None and place[2] < line.newest
-
     def view_of_put(
         self, place: Place, parent_id: str | None, checkpoint: Any, metadata: Any
     ) -> tuple[View, View | None]:
@@ -71,7 +67,8 @@ class Lineage:
         similar = self._latest(thread, enclosing[0]) if enclosing else None
         return view_of(taken, parent, self._options, similar), parent
 
-    def remember(self, place: Place, view: View | None) -> None:
+    def remember(self, place: Place, view: View | None) -> bool:
+        """Gives whether it is the newest that we know of in its namespace."""
         with self._lock:
             line = self._line(place)
             line.views.pop(place[2], None)
@@ -82,12 +79,16 @@ class Lineage:
                 del line.views[oldest]
                 line.writes.pop(oldest, None)
             if view:
-                size = view.conversation.size + sum(3 * f.size for f in view.fields.values())
+                size = view.conversation.size
+                for custom in view.fields.values():
+                    size += 3 * custom.size
                 self._size += size - line.size
                 line.size = size
-                self._delta_channels |= view.delta_channels
+                if view.delta_channels:
+                    self._delta_channels |= view.delta_channels
             while self._size > _MAX_BYTES and len(self._lines) > 1:
                 self._evict()
+            return line.newest == place[2]
 
     def forget(self, threads: Collection[str] | None) -> None:
         with self._lock:

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
-from osyra_langgraph.adapter.mirror import Mirror, Put, place_of, thread_text
+from osyra_langgraph.adapter.mirror import Mirror, place_of, thread_text
 from osyra_langgraph.adapter.relay import Relay
+from osyra_langgraph.adapter.scribe import Put
 from osyra_langgraph.backfill.stores.saver import history_from, transcript_history
 
 Found = TypeVar("Found")
@@ -56,7 +57,7 @@ def copying(relay: Relay, target_thread_id: Any) -> Iterator[None]:
     try:
         yield
         relay.mirror.lineage.forget([thread])
-        relay.mirror.owe(target_thread_id, None, "", certain=False)
+        relay.buffer.owe((thread, None), "", False, target_thread_id)
     finally:
         relay.buffer.ledger.end(span, None)
 

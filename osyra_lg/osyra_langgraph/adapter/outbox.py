@@ -11,6 +11,7 @@ import cbor2
 
 from osyra_langgraph.adapter.buffer_file import BadRow, BufferFile, BufferUnusable
 from osyra_langgraph.adapter.health import Health
+from osyra_langgraph.mapping.claims import Mapped
 from osyra_langgraph.ome.model import Claim, Entry, Record, digest, encode, is_record
 
 _SCHEMA = """
@@ -54,13 +55,16 @@ class Outbox:
         self.file = BufferFile(folder / "outbox.db", _SCHEMA, health)
         self._max_weight = (capacity + 1) * _CLAIM_WEIGHT - 1
 
-    def append(self, claims: list[Claim], record: Record, force: bool = False) -> int | None:
-        """The batch's id, or None if there is no room. An empty outbox takes any batch."""
-        payload = cbor2.dumps((claims, [record]))
-        with self.file as db:
-            has_room = self.file.has_room(db, _RESERVED_BYTES + 2 * len(payload))
+    def append(self, checkpoints: Sequence[Mapped], force: bool = False) -> list[int | None]:
+        """Each one's batch id, or None if there is no room. An empty outbox takes any batch."""
+        rows = [(len(claims), cbor2.dumps((claims, [record]))) for claims, record in checkpoints]
+        needed = _RESERVED_BYTES + 2 * sum(len(payload) for _, payload in rows)
+        with self.file as db, db:
+            has_room = self.file.has_room(db, needed)
             max_weight = _NO_LIMIT if force else self._max_weight if has_room else 0
-            return _append(db, len(claims), payload, max_weight)
+            if len(rows) > 1:
+                db.execute("BEGIN")
+            return [_append(db, *row, max_weight) for row in rows]
 
     def peek(self, claims_wanted: int) -> list[Batch]:
         payloads, claims, size = [], 0, 0

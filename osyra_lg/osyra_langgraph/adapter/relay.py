@@ -12,7 +12,8 @@ from osyra_langgraph.adapter.buffer import Buffer
 from osyra_langgraph.adapter.catch_up import CatchUp
 from osyra_langgraph.adapter.config import AdapterConfig
 from osyra_langgraph.adapter.health import Health, Status
-from osyra_langgraph.adapter.mirror import Mirror, Put
+from osyra_langgraph.adapter.mirror import Mirror
+from osyra_langgraph.adapter.scribe import Put
 from osyra_langgraph.adapter.sender import Sender
 from osyra_langgraph.errors import ConfigurationError, DeliveryError
 from osyra_langgraph.ome.client import OmeClient
@@ -31,7 +32,7 @@ class Relay:
         self.catch_up = CatchUp(inner, config.options, self.buffer, self.health)
         self.mirror = Mirror(config.options, self.buffer, self.catch_up, self.health)
         self._client = OmeClient(config.endpoint, config.identity)
-        self.sender = Sender(self._client, self.buffer, self.health, self._tidy, self.status)
+        self.sender = Sender(self._client, self.buffer, self.health, self.mirror.write, self.status)
         self.is_closed = False
         self._counts = 0, 0, 0
         self._closing = threading.Lock()
@@ -41,6 +42,7 @@ class Relay:
         self.health.note("Mirroring to %s from %s.", config.endpoint.target, self.buffer.folder)
 
     def status(self) -> Status:
+        self.mirror.write()
         with suppress(OSError):  # While the buffer cannot be read, the last counts stand.
             outbox, ledger = self.buffer.outbox, self.buffer.ledger
             self._counts = outbox.depth(), ledger.threads_behind(), outbox.rejected_count()
@@ -70,6 +72,7 @@ class Relay:
         """Raise unless OME acknowledges all that a put gave."""
         started, outbox = time.monotonic(), self.buffer.outbox
         deadline = started + self.config.sync_timeout
+        self.mirror.write()
         try:
             if put.batch:
                 with self._awaited():
@@ -117,14 +120,10 @@ class Relay:
             if not self.is_closed:
                 self.is_closed = True
                 self.catch_up.stop()
-                self.mirror.stop_waiting(0)
+                self.mirror.write(patience=0)
                 with suppress(OSError):
                     self.buffer.close()
                 self.health.close()
-
-    def _tidy(self) -> None:
-        self.mirror.stop_waiting()
-        self.buffer.tidy()
 
     def _settle(self, deadline: float) -> bool:
         """Wait until nothing is owed, and what has been buffered by then is acknowledged."""
@@ -142,7 +141,7 @@ class Relay:
                     return mark[0] is None
             return False
 
-        self.mirror.stop_waiting(0)
+        self.mirror.write(patience=0)
         with self._awaited():
             return self._wait(is_settled, deadline)
 

@@ -17,10 +17,8 @@ from osyra_langgraph.ome import ome_pb2 as pb
 from osyra_langgraph.ome.client import OmeClient, usable_in_this_process
 from osyra_langgraph.ome.model import key_of
 
-# Other processes add to the outbox without waking us.
-_POLL = 0.1
-# Gathering batches shares one records call and one commit among them.
-_LINGER = 0.1
+# Nothing wakes the sender for a put: a round shares one commit and one records call among many.
+_ROUND, _ROUND_WHILE_AWAITED = 0.1, 0.01
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _BACKOFF_WHILE_AWAITED = 0.1, 5.0, 0.25
 _TIDY_EVERY, _REPORT_EVERY, _REPORT_UNCHANGED_EVERY = 1.0, 2.0, 60.0
 
@@ -31,7 +29,7 @@ class Sender:
         client: OmeClient,
         buffer: Buffer,
         health: Health,
-        tidy: Callable[[], None],
+        write_puts: Callable[[], None],
         status: Callable[[], Status],
     ) -> None:
         self.courier = Courier(client, buffer.outbox, health)
@@ -44,7 +42,7 @@ class Sender:
         self._client = client
         self._buffer = buffer
         self._health = health
-        self._tidy = tidy
+        self._write_puts = write_puts
         self._status = status
         self._failures = 0
         self._failed_at = self._backoff = self._pause_asked = 0.0
@@ -54,19 +52,16 @@ class Sender:
 
     def run(self) -> None:
         while not self.stopped.is_set():
-            self._keep_house()
-            self._buffer.has_batches.clear()
             self._hurry.clear()
+            self._keep_house()
             if usable_in_this_process() and self._is_due():
                 self._drain()
-            if self._buffer.has_batches.wait(_POLL / 10 if self._buffer.waiters else _POLL):
-                self._hurry.wait(0 if self._buffer.waiters and not self._failures else _LINGER)
+            self._hurry.wait(_ROUND_WHILE_AWAITED if self._buffer.waiters else _ROUND)
         if not self._failures:
             self._report(final=True)
 
     def hurry(self) -> None:
         self._hurry.set()
-        self._buffer.has_batches.set()
 
     def wait_for_delivery(self, seen: int, timeout: float) -> None:
         with self._progress:
@@ -117,12 +112,13 @@ class Sender:
             self._health.trouble("Cannot deliver claims; they stay buffered. %s", error)
 
     def _keep_house(self) -> None:
+        self._write_puts()
         if time.monotonic() - self._tidied_at < _TIDY_EVERY:
             return
         self._tidied_at = time.monotonic()
         try:
             self._buffer.scrub()
-            self._tidy()
+            self._buffer.tidy()
         except (OSError, OsyraError) as error:
             self._health.trouble("Cannot use the buffer: %s", error)
         self._report()

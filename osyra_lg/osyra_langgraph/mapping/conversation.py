@@ -1,6 +1,6 @@
 """A checkpoint's message list, read at a cost that follows what changed since an earlier one."""
 
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from osyra_langgraph.mapping.messages import REMOVAL, Message, read_message
@@ -8,6 +8,9 @@ from osyra_langgraph.mapping.values import equal
 
 _REMOVE_ALL = "__remove_all__"
 _MESSAGE_OVERHEAD_BYTES = 1000
+_fields = attrgetter("__dict__")
+# Shared, so that comparing a long list touches less memory.
+_NO_ITEMS: dict[type, Any] = {dict: {}, list: []}
 # Nothing else that is mutable in a message can change its claims.
 _WATCHED_FIELDS = ("content", "tool_calls", "invalid_tool_calls", "additional_kwargs")
 
@@ -126,8 +129,8 @@ def _size(messages: list[Message]) -> int:
 
 def _comparable(items: list[Any]) -> list[Any]:
     try:
-        return list(map(vars, items))
-    except TypeError:
+        return list(map(_fields, items))
+    except AttributeError:
         return [getattr(item, "__dict__", item) for item in items]
 
 
@@ -150,7 +153,8 @@ def _frozen(item: Any) -> Any:
     copy = item.copy()
     for name in _WATCHED_FIELDS:
         if type(value := copy.get(name, "")) is not str:
-            copy[name] = _deep_frozen(value)
+            is_empty = type(value) in _NO_ITEMS and not value
+            copy[name] = _NO_ITEMS[type(value)] if is_empty else _deep_frozen(value)
     return copy
 
 
@@ -159,7 +163,7 @@ def _deep_frozen(value: Any) -> Any:
     if kind is str or value is None or kind is bytes:
         return value
     if kind is dict:
-        return {key: _deep_frozen(item) for key, item in value.items()} if value else {}
+        return {key: _deep_frozen(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind(map(_deep_frozen, value))
     # An unknown object may change unseen; what equals nothing is read again each time.
