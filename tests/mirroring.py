@@ -5,6 +5,7 @@ import time
 from osyra_langgraph.backfill.stores.saver import SaverStore
 from osyra_langgraph.backfill.walker import walk
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.ome.model import encode, encode_ordered
 
 OPTIONS = MappingOptions("test")
 
@@ -15,6 +16,7 @@ def walked(store, thread_id="t", options=OPTIONS):
     with store.thread(thread_id) as thread:
         for _, mapped in walk(thread_id, thread, options):
             for entry in (*mapped.claims, mapped.record):
+                assert encode_ordered(entry) == encode(entry)
                 entries.setdefault(entry["key"], entry)
     return entries
 

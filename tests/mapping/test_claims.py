@@ -28,7 +28,7 @@ from osyra_langgraph.mapping.claims import map_view
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.serialized import Decoder
 from osyra_langgraph.mapping.view import view_of
-from osyra_langgraph.ome.model import as_json, encode
+from osyra_langgraph.ome.model import as_json, encode, encode_ordered
 
 TS = "2024-05-24T16:00:00+00:00"
 
@@ -42,6 +42,8 @@ def mapped(*states, **options):
         checkpoint = Checkpoint.of("", parent and parent.id, stored, {}, None, live=True)
         view = view_of(checkpoint, parent, options)
         results.append(map_view("t1", view, parent, None, options))
+        for entry in (*results[-1].claims, results[-1].record):
+            assert encode_ordered(entry) == encode(entry)
         parent = view
     return results
 

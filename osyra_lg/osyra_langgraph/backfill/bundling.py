@@ -16,7 +16,7 @@ from osyra_langgraph.mapping.messages import looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.view import View
 from osyra_langgraph.ome import bundle
-from osyra_langgraph.ome.model import MAX_REQUEST_BYTES, OBSERVATION, Entry, encode
+from osyra_langgraph.ome.model import MAX_REQUEST_BYTES, OBSERVATION, Entry, encode_ordered
 
 DEFAULT_BATCH_SIZE = 1000
 _MAX_BUNDLE_BYTES = MAX_REQUEST_BYTES // 2
@@ -122,7 +122,7 @@ class _Drafter:
         return is_new
 
     def _append(self, entry: Entry) -> None:
-        data = encode(entry)
+        data = encode_ordered(entry)
         size = len(data) + bundle.BYTES_PER_ENTRY
         if self._bytes + size > _MAX_BUNDLE_BYTES:
             self.end_bundle()

@@ -1,5 +1,6 @@
 """Runs the drafting of threads here, in local processes or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -48,6 +49,11 @@ class Job:
             return [
                 draft_thread(store, id, self.options, self.batch_size, spool) for id in thread_ids
             ]
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that only drafts: decoding makes many containers, and hardly any cycles."""
+    gc.set_threshold(100_000)
 
 
 def in_processes(
@@ -124,6 +130,7 @@ def _in_order(
 def _follow_parent() -> None:
     """Ctrl-C is the parent's business, and a worker must not outlive a parent that was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_garbage_rarely()
 
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():

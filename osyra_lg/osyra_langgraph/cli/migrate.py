@@ -42,12 +42,13 @@ def migrate(
     as_json: shared.AsJson = False,
 ) -> None:
     """Back-fill a checkpoint store into OME, through signed bundles. Safe to run again."""
-    from osyra_langgraph.backfill.executors import Job
+    from osyra_langgraph.backfill.executors import Job, collect_garbage_rarely
     from osyra_langgraph.backfill.migration import Destination, Migration
     from osyra_langgraph.backfill.source import Source, choose_threads
     from osyra_langgraph.cli.migrate_output import Printer
     from osyra_langgraph.ome.settings import Endpoint, Identity
 
+    collect_garbage_rarely()
     options = MappingOptions(
         deployment_id,
         tag_format,

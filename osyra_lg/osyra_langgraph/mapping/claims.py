@@ -1,7 +1,11 @@
-"""The claims and the record that a checkpoint gives."""
+"""The claims and the record that a checkpoint gives.
+
+Every map here has its keys in DAG-CBOR's order, by length and then by bytes, so that bundles can be
+written without sorting them.
+"""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from osyra_langgraph.mapping.conversation import derivation
 from osyra_langgraph.mapping.messages import REMOVAL, UNREADABLE, Message
@@ -27,6 +31,15 @@ class Mapped(NamedTuple):
     record: Record
 
 
+class _Shared(NamedTuple):
+    """What all the claims of a checkpoint have in common."""
+
+    thread_id: str
+    view: View
+    state: dict[str, str]
+    options: MappingOptions
+
+
 class _Part(NamedTuple):
     """A message's own text, or one of its tool calls."""
 
@@ -45,64 +58,46 @@ def map_view(
     base = enclosing if enclosing and starts_subgraph(view, parent) else parent
     state, gaps = state_changes(view.fields, base.fields if base else {})
     record: Record = {
-        "type": CHECKPOINT,
         "key": key_of(CHECKPOINT, view.ns, view.id),
         "tag": options.tag(thread_id),
-        "observed_at": view.observed_at,
-        "checkpoint_ns": view.ns,
-        "checkpoint_id": view.id,
-        "parent_checkpoint_id": view.parent_id,
-        "step": view.step,
-        "source": view.source,
         "base": [base.ns, base.id] if base else None,
-        "messages": [],
         "gaps": gaps,
+        "step": view.step,
+        "type": CHECKPOINT,
         "state": state,
+        "source": view.source,
+        "messages": [],
+        "observed_at": view.observed_at,
+        "checkpoint_id": view.id,
+        "checkpoint_ns": view.ns,
+        "parent_checkpoint_id": view.parent_id,
     }
     mapped = Mapped([], record)
-    shared: ClaimMetadata | None = None
+    shared: _Shared | None = None
     earlier = base.conversation.messages if base else []
     for step in derivation(view.conversation.messages, earlier, same_graph=base is parent):
         if isinstance(step, range):
             record["messages"].append([step.start, step.stop])
         else:
-            shared = shared or _shared_metadata(thread_id, view, options)
-            _add_message(mapped, view, step, shared, options.max_message_len)
+            shared = shared or _Shared(thread_id, view, state_for_claims(view.fields), options)
+            _add_message(mapped, shared, step)
     return mapped
 
 
-def _shared_metadata(thread_id: str, view: View, options: MappingOptions) -> ClaimMetadata:
-    metadata: ClaimMetadata = {
-        "source": "langgraph",
-        "deployment_id": options.deployment_id,
-        "thread_id": thread_id,
-        "checkpoint_id": view.id,
-    }
-    if view.parent_id:
-        metadata["parent_checkpoint_id"] = view.parent_id
-    if view.ns:
-        metadata["checkpoint_ns"] = view.ns
-    if view.fields:
-        metadata["source_state"] = state_for_claims(view.fields)
-    return metadata
-
-
-def _add_message(
-    mapped: Mapped, view: View, position: int, shared: ClaimMetadata, max_body: int
-) -> None:
-    messages, record = view.conversation.messages, mapped.record
-    message = messages[position]
+def _add_message(mapped: Mapped, shared: _Shared, position: int) -> None:
+    view, record = shared.view, mapped.record
+    message = view.conversation.messages[position]
     keys = []
-    for part in _parts(messages, position):
+    for part in _parts(view.conversation.messages, position):
         stand_in = () if part.external_id else (view.ns, view.id, position, part.call_index)
         key = key_of(part.external_id, part.role, part.tool_call_id, part.body, *stand_in)
         keys.append(key)
         if message.kind in (UNREADABLE, REMOVAL):
-            record["gaps"].append(_body_gap("not a message", part, key, position))
-        elif byte_length(part.body) > max_body:
-            record["gaps"].append(_body_gap("oversized", part, key, position))
+            record["gaps"].append(_gap("not a message", part.body, position, part, key))
+        elif byte_length(part.body) > shared.options.max_message_len:
+            record["gaps"].append(_gap("oversized", part.body, position, part, key))
         else:
-            metadata: ClaimMetadata = {**shared, "role": part.role, "message_seq": position}
+            metadata = _metadata(shared, part, message, position)
             mapped.claims.append(_claim(part, key, message, metadata, record))
     record["messages"].append(keys)
     for block in message.blocks:
@@ -131,44 +126,59 @@ def _name_of_call(messages: list[Message], position: int) -> str:
     return "unknown"
 
 
+def _metadata(shared: _Shared, part: _Part, message: Message, position: int) -> ClaimMetadata:
+    view = shared.view
+    metadata = {
+        "role": part.role,
+        "source": "langgraph",
+        "status": message.status,
+        "thread_id": shared.thread_id,
+        "message_seq": position,
+        "source_state": shared.state or None,
+        "tool_call_id": part.tool_call_id,
+        "checkpoint_id": view.id,
+        "checkpoint_ns": view.ns or None,
+        "deployment_id": shared.options.deployment_id,
+        "tool_call_index": part.call_index,
+        "parent_checkpoint_id": view.parent_id,
+    }
+    return cast(ClaimMetadata, _without_none(metadata))
+
+
 def _claim(
     part: _Part, key: str, message: Message, metadata: ClaimMetadata, record: Record
 ) -> Claim:
-    if part.tool_call_id:
-        metadata["tool_call_id"] = part.tool_call_id
-    if part.call_index is not None:
-        metadata["tool_call_index"] = part.call_index
-    if message.status:
-        metadata["status"] = message.status
     claim: Claim = {
-        "type": part.type,
         "key": key,
-        "body": part.body,
         "tag": record["tag"],
+        "body": part.body,
+        "type": part.type,
+        "metadata": metadata,
+        "external_id": part.external_id or "",
         # A later time is a wrong clock or zone, and would slip past the bar of an erasure.
         "observed_at": min(message.created_at or record["observed_at"], record["observed_at"]),
-        "metadata": metadata,
     }
-    if part.external_id:
-        claim["external_id"] = part.external_id
+    if not part.external_id:
+        del claim["external_id"]
     return claim
 
 
-def _gap(reason: str, content: str, position: int) -> Gap:
+def _gap(
+    reason: str, content: str, position: int, part: _Part | None = None, key: str | None = None
+) -> Gap:
     data = content.encode()
-    return {
-        "reason": reason,
+    gap = {
+        "key": key,
+        "role": part and part.role,
         "size": len(data),
         "digest": digest(data).hex(),
+        "reason": reason,
+        "external_id": part and part.external_id,
         "message_seq": position,
+        "tool_call_id": part and part.tool_call_id,
     }
+    return cast(Gap, _without_none(gap))
 
 
-def _body_gap(reason: str, part: _Part, key: str, position: int) -> Gap:
-    gap = _gap(reason, part.body, position)
-    gap["key"], gap["role"] = key, part.role
-    if part.external_id:
-        gap["external_id"] = part.external_id
-    if part.tool_call_id:
-        gap["tool_call_id"] = part.tool_call_id
-    return gap
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

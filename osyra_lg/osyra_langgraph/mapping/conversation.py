@@ -17,7 +17,8 @@ _WATCHED_FIELDS = ("content", "tool_calls", "invalid_tool_calls", "additional_kw
 
 class Conversation(NamedTuple):
     messages: list[Message]
-    # What each message was read from, to recognize it again with one native comparison.
+    # What each message was read from, to recognize it again with one native comparison. It may
+    # be longer than `messages`, since the conversations that follow this one share it.
     originals: list[Any]
     # Roughly the memory that this holds.
     size: int
@@ -28,17 +29,22 @@ EMPTY = Conversation([], [], 0)
 
 def read_conversation(items: list[Any], known: Conversation, live: bool) -> Conversation:
     """`live` items are objects that a running graph may go on to change."""
-    current = _comparable(items) if live else items
-    count = len(known.originals)
-    if count != len(known.messages) or not equal(current[:count], known.originals):
-        return _reread(current, known, live)
-    if len(current) == count:
+    current = _comparable(items) if live else items.copy()
+    count, originals = len(known.messages), known.originals
+    new = current[count:]
+    del current[count:]
+    if count != len(originals) or not equal(current, originals):
+        return _reread(current + new, known, live)
+    if not new:
         return known
-    added = [read_message(item) for item in current[count:]]
-    originals = [_frozen(item) for item in current[count:]] if live else current[count:]
-    return Conversation(
-        known.messages + added, known.originals + originals, known.size + _size(added)
-    )
+    added = list(map(read_message, new))
+    new = list(map(_frozen, new)) if live else new
+    # Extended in place, which spares a copy, unless another child has got there first.
+    originals = originals or []
+    originals += new
+    if len(originals) != count + len(new):
+        originals = originals[:count] + new
+    return Conversation(known.messages + added, originals, known.size + _size(added))
 
 
 def read_write(write: Any) -> list[Message]:

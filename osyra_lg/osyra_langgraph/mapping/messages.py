@@ -36,6 +36,7 @@ _CALL_BLOCKS = {
 }
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _CALL_FIELDS = ("tool_calls", "function_call")
+_CALL_HOLDERS = (*_CALL_FIELDS, "invalid_tool_calls", "additional_kwargs")
 _TIME_FIELDS = ("created_at", "created", "timestamp")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
@@ -82,6 +83,7 @@ def read_message(item: Any) -> Message:
         return Message(None, UNREADABLE, to_json(item))
     kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
     text, call_blocks, blocks = _split_content(content, kind == "ai")
+    may_call = kind == "ai" and (call_blocks or any(map(fields.get, _CALL_HOLDERS)))
     is_tool = kind == "tool"
     name = role if kind == "chat" else fields.get("name") if is_tool or kind == "function" else None
     return Message(
@@ -89,7 +91,7 @@ def read_message(item: Any) -> Message:
         kind,
         normalize("NFC", storable(text)),
         _label(name),
-        _tool_calls(fields, call_blocks) if kind == "ai" else (),
+        _tool_calls(fields, call_blocks) if may_call else (),
         _label(fields.get("tool_call_id")) if is_tool else None,
         _label(fields.get("status") or "success") if is_tool else None,
         blocks,
@@ -143,7 +145,9 @@ def _role(fields: dict[str, Any]) -> str | None:
 
 
 def _label(value: Any) -> str | None:
-    return None if value is None or value == "" else storable(str(plain(value)))
+    if value is None or value == "":
+        return None
+    return storable(value if type(value) is str else str(plain(value)))
 
 
 def _tool_content(content: Any) -> Any:
@@ -242,7 +246,7 @@ def _normalized_json(text: str) -> str:
 
 def _created_at(fields: dict[str, Any]) -> int | None:
     for section in ("response_metadata", "additional_kwargs"):
-        if details := _section(fields, section):
+        if (details := fields.get(section)) and isinstance(details, dict):
             for name in _TIME_FIELDS:
                 if name in details and (moment := epoch_ms(details[name])):
                     return moment

@@ -1,6 +1,7 @@
 """Custom state: every field of a checkpoint but its messages."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from osyra_langgraph.mapping.values import byte_length, equal, to_json
@@ -37,7 +38,8 @@ def read_field(value: Any, version: Any, before: Field | None) -> Field:
 def state_for_claims(fields: dict[str, Field]) -> dict[str, str]:
     left_out = _over_budget(fields, MAX_FIELD_BYTES_IN_CLAIM, _MAX_STATE_BYTES_IN_CLAIM)
     return {
-        name: _stand_in(field) if name in left_out else field.json for name, field in fields.items()
+        name: _stand_in(fields[name]) if name in left_out else fields[name].json
+        for name in _in_order(fields)
     }
 
 
@@ -49,7 +51,10 @@ def state_changes(
         for name, field in fields.items()
         if name not in before or before[name].json != field.json
     }
-    changes: dict[str, str | None] = {name: None for name in before if name not in fields}
+    gone = before.keys() - fields.keys()
+    if not changed and not gone:
+        return {}, []
+    changes: dict[str, str | None] = dict.fromkeys(_in_order([*changed, *gone]))
     gaps: list[Gap] = []
     left_out = _over_budget(changed, _MAX_STATE_BYTES_IN_RECORD, _MAX_STATE_BYTES_IN_RECORD)
     for name, field in sorted(changed.items()):
@@ -57,9 +62,14 @@ def state_changes(
         if name in left_out or not field.known:
             reason = "oversized" if field.known else "unknown reducer"
             gaps.append(
-                {"reason": reason, "field": name, "size": field.size, "digest": field.digest}
+                {"size": field.size, "field": name, "digest": field.digest, "reason": reason}
             )
     return changes, gaps
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """DAG-CBOR's: by length, then by bytes."""
+    return sorted(sorted(names), key=byte_length)
 
 
 def _over_budget(fields: dict[str, Field], each: int, total: int) -> set[str]:

@@ -1,5 +1,6 @@
 """What a checkpoint holds: its messages and custom state, safe from later changes."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,7 +43,7 @@ class View:
     id: str
     parent_id: str | None
     enclosing: Address | None
-    observed_at: int
+    ts: str
     step: int | None
     source: str | None
     delta_channels: frozenset[str]
@@ -51,6 +52,10 @@ class View:
     fields: dict[str, Field] = field(default_factory=dict)
     # Whole values that a child's writes or transcript entries will build on.
     carried: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def observed_at(self) -> int:
+        return epoch_ms(self.ts) or 0
 
     @property
     def assumes_reducer(self) -> bool:
@@ -75,7 +80,7 @@ def view_of(
         checkpoint.id,
         checkpoint.parent_id,
         checkpoint.enclosing,
-        epoch_ms(checkpoint.ts) or 0,
+        checkpoint.ts,
         step if type(step) is int else None,
         source if type(source) is str else None,
         _delta_channels(checkpoint, parent),
@@ -107,12 +112,13 @@ def contradicts_reducer(view: View, parent: View, writes: list[Any]) -> bool:
 
 
 def _delta_channels(checkpoint: Checkpoint, parent: View | None) -> frozenset[str]:
-    inherited = parent.delta_channels if parent else frozenset()
-    named = [*(checkpoint.metadata.get("counters_since_delta_snapshot") or ())]
+    names = parent.delta_channels if parent else frozenset()
+    if counted := checkpoint.metadata.get("counters_since_delta_snapshot"):
+        names = names.union(counted)
     for name, value in checkpoint.values.items():
-        if type(value).__name__ in channels.SNAPSHOTS:
-            named.append(name)
-    return inherited if inherited.issuperset(named) else inherited.union(named)
+        if isinstance(value, tuple) and type(value).__name__ in channels.SNAPSHOTS:
+            names |= {name}
+    return names
 
 
 def _messages_channel(
@@ -141,6 +147,8 @@ def _conversation(
 ) -> Conversation:
     name = view.messages_channel or ""
     earlier = known.conversation if known else EMPTY
+    if type(stored := checkpoint.values.get(name)) is list and name not in options.reducers:
+        return read_conversation(stored, earlier, checkpoint.live)
     if name in checkpoint.values or name in options.reducers:
         return _read_list(
             name, _value(name, view, checkpoint, parent, options), earlier, checkpoint
@@ -180,8 +188,10 @@ def _read_fields(
     options: MappingOptions,
 ) -> None:
     earlier = known.fields if known else {}
-    replayed = [name for name in view.delta_channels if name in checkpoint.versions]
-    for name in {*checkpoint.values, *replayed}:
+    names: Collection[str] = checkpoint.values
+    if view.delta_channels:
+        names = {*names, *view.delta_channels.intersection(checkpoint.versions)}
+    for name in names:
         if name == view.messages_channel or checkpoint.is_internal(name):
             continue
         value = _value(name, view, checkpoint, parent, options)

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -101,7 +100,7 @@ class LangGraphCodec(Codec):
 
 def metadata_from(text: bytes | str | None) -> dict[str, Any]:
     try:
-        metadata = json.loads(text or "{}")
+        metadata = json.loads(text.decode() if isinstance(text, bytes) else text or "{}")
     except (ValueError, TypeError, RecursionError):
         metadata = None
     if not isinstance(metadata, dict):
@@ -112,7 +111,7 @@ def metadata_from(text: bytes | str | None) -> dict[str, Any]:
 def checked(checkpoint: Any) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("channel_versions"), dict):
         raise UnreadableError("it is not a LangGraph checkpoint")
-    if not isinstance(checkpoint.setdefault("channel_values", {}), Mapping):
+    if not isinstance(checkpoint.setdefault("channel_values", {}), dict):
         raise UnreadableError("its channel values are not a mapping")
     names = {*map(type, checkpoint["channel_values"]), *map(type, checkpoint["channel_versions"])}
     if not names <= {str} or type(checkpoint.get("v", 0)) is not int:

@@ -1,4 +1,4 @@
-"""Reads the tables of a `PostgresSaver` in read-only transactions, a few megabytes at a time."""
+"""Reads the tables of a `PostgresSaver` in read-only transactions, streaming its blobs."""
 
 import json
 from collections import Counter
@@ -16,7 +16,7 @@ from osyra_langgraph.backfill.stores.postgres_url import connection_settings
 from osyra_langgraph.errors import SourceError, UnreadableError
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
 
-_FETCH_BYTES = 8 << 20
+_FETCH_BYTES = 32 << 20
 # Namespace, channel and version.
 _BlobKey = tuple[str, str, str]
 
@@ -36,9 +36,12 @@ _BLOB_SIZES = """
     FROM {schema}.checkpoint_blobs WHERE thread_id = $1 AND type <> 'empty'
 """
 # Within one snapshot a row's ctid is stable, and finding it needs no index and no statistics.
+# OFFSET 0 keeps the planner from joining in another order than we need the rows in.
 _BLOBS = """
-    SELECT checkpoint_ns, channel, version, type, coalesce(blob, '')
-    FROM {schema}.checkpoint_blobs WHERE ctid = ANY($1::text[]::tid[]) AND thread_id = $2
+    SELECT found.* FROM unnest($1::text[]::tid[]) AS wanted(place), LATERAL (
+        SELECT checkpoint_ns, channel, version, type, coalesce(blob, '')
+        FROM {schema}.checkpoint_blobs WHERE ctid = wanted.place AND thread_id = $2 OFFSET 0
+    ) AS found
 """
 _WRITES = """
     SELECT checkpoint_ns, checkpoint_id, {task_path}, task_id, idx, channel, type, blob
@@ -80,7 +83,11 @@ class PostgresStore(Store):
     def thread(self, thread_id: str) -> Iterator[StoredThread]:
         with self._explaining("Cannot read"), self._db.transaction():
             try:
-                yield _Thread(self._query, thread_id, self._new_codec())
+                thread = _Thread(self._query, self._stream, thread_id, self._new_codec())
+                try:
+                    yield thread
+                finally:
+                    thread.finish_batch()
             except (psycopg.DataError, psycopg.InternalError) as error:
                 raise UnreadableError(f"PostgreSQL cannot read it: {error}") from None
 
@@ -90,6 +97,11 @@ class PostgresStore(Store):
     def _query(self, template: str, *parameters: object) -> list[Any]:
         query = sql.SQL(template).format(**self._names)
         return self._db.execute(query, parameters or None, binary=True).fetchall()
+
+    def _stream(self, template: str, *parameters: object) -> Iterator[Any]:
+        """The server goes on reading while we decode. Nothing else may be asked until the end."""
+        query = sql.SQL(template).format(**self._names)
+        return self._db.cursor().stream(query, parameters, binary=True)
 
     def _find_tables(self, schema: str | None) -> dict[str, sql.Composable]:
         found = self._db.execute(_LAYOUT, ["checkpoints"]).fetchall()
@@ -129,7 +141,15 @@ class PostgresStore(Store):
 
 
 class _Thread(StoredThread):
-    def __init__(self, query: Callable[..., list[Any]], thread_id: str, codec: Codec) -> None:
+    def __init__(
+        self,
+        query: Callable[..., list[Any]],
+        stream: Callable[..., Iterator[Any]],
+        thread_id: str,
+        codec: Codec,
+    ) -> None:
+        self._stream = stream
+        self._batch: Iterator[Any] = iter(())
         self._query = query
         self._thread_id = thread_id
         self._codec = codec
@@ -159,6 +179,7 @@ class _Thread(StoredThread):
 
     def writes(self, address: Address, channel: str | None = None) -> list[Write]:
         if channel not in self._writes:
+            self.finish_batch()
             self._writes[channel] = {}
             # Sorted here, since the database's collation is not the one that LangGraph sorts by.
             for row in sorted(self._query(_WRITES, self._thread_id, channel)):
@@ -167,6 +188,9 @@ class _Thread(StoredThread):
             Write(task_id, name, self._codec.value(kind, data))
             for task_id, _, name, kind, data in self._writes[channel].get(address, ())
         ]
+
+    def finish_batch(self) -> None:
+        self._fetched |= {row[:3]: row[3:] for row in self._batch}
 
     def _parse(self, link: Link) -> tuple[Any, list[_BlobKey]]:
         try:
@@ -180,21 +204,23 @@ class _Thread(StoredThread):
 
     def _blob(self, key: _BlobKey) -> Any:
         if key not in self._decoded:
-            if key not in self._fetched:
-                self._fetch_from(key)
+            while key not in self._fetched:
+                row = next(self._batch, None) or self._start_batch(key)
+                self._fetched[row[:3]] = row[3:]
             self._decoded[key] = self._codec.channel(*self._fetched.pop(key), *key[:2])
         self._uses[key] -= 1
         return self._decoded[key] if self._uses[key] > 0 else self._decoded.pop(key)
 
-    def _fetch_from(self, first: _BlobKey) -> None:
-        """Fetch a blob together with those that the next checkpoints need."""
-        batch, size = {first}, self._stored[first][1]
+    def _start_batch(self, first: _BlobKey) -> Any:
+        """Gives a blob's row, and asks for those that the next checkpoints need."""
+        self._unfetched.pop(first, None)
+        keys, size = [first], self._stored[first][1]
         for key in self._unfetched:
             size += self._stored[key][1]
             if size > _FETCH_BYTES:
                 break
-            batch.add(key)
-        for key in batch:
-            self._unfetched.pop(key, None)
-        rows = self._query(_BLOBS, [self._stored[key][0] for key in batch], self._thread_id)
-        self._fetched |= {row[:3]: row[3:] for row in rows}
+            keys.append(key)
+        for key in keys[1:]:
+            del self._unfetched[key]
+        self._batch = self._stream(_BLOBS, [self._stored[key][0] for key in keys], self._thread_id)
+        return next(self._batch)
