@@ -54,7 +54,9 @@ def test_a_slow_wrapper_never_passes(measure, monkeypatch, check_id, busy, statu
     assert measure(MemorySaver, check_id, busy).status is status
 
 
-def test_the_options_reach_the_gate_and_the_figures_reach_the_report(pytester):
+def test_the_options_reach_the_gate_and_the_figures_reach_the_report(pytester, monkeypatch):
+    # pytest-benchmark turns itself off in what looks like an xdist worker.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     pytester.makeconftest("from osyra_conformance.suites import overhead; overhead.ROUNDS = 5")
     flags = (
         "--osyra-conformance",

@@ -19,6 +19,8 @@ from osyra_langgraph.ome.model import key_of
 
 # Nothing wakes the sender for a put: a round shares one commit and one records call among many.
 _ROUND, _ROUND_WHILE_AWAITED = 0.1, 0.01
+# Sending competes with a busy agent for the interpreter, and does so least in long bursts.
+_ROUND_WHILE_BUSY, _CLAIMS_IN_BUSY_ROUND = 0.5, 20
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _BACKOFF_WHILE_AWAITED = 0.1, 5.0, 0.25
 _TIDY_EVERY, _REPORT_EVERY, _REPORT_UNCHANGED_EVERY = 1.0, 2.0, 60.0
 
@@ -53,10 +55,14 @@ class Sender:
     def run(self) -> None:
         while not self.stopped.is_set():
             self._hurry.clear()
+            self._write_puts()
             self._keep_house()
+            started, delivered = time.monotonic(), self._health.delivered
             if usable_in_this_process() and self._is_due():
                 self._drain()
-            self._hurry.wait(_ROUND_WHILE_AWAITED if self._buffer.waiters else _ROUND)
+            is_busy = self._health.delivered - delivered >= _CLAIMS_IN_BUSY_ROUND
+            pause = started + _ROUND_WHILE_BUSY - time.monotonic() if is_busy else _ROUND
+            self._hurry.wait(_ROUND_WHILE_AWAITED if self._buffer.waiters else pause)
         if not self._failures:
             self._report(final=True)
 
@@ -112,9 +118,9 @@ class Sender:
             self._health.trouble("Cannot deliver claims; they stay buffered. %s", error)
 
     def _keep_house(self) -> None:
-        self._write_puts()
         if time.monotonic() - self._tidied_at < _TIDY_EVERY:
             return
+        self._write_puts()
         self._tidied_at = time.monotonic()
         try:
             self._buffer.scrub()
