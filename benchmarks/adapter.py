@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import operator
 import sqlite3
 import statistics
 import sys
@@ -110,11 +111,16 @@ def time_added_to_turn(wrappers, folder):
     everyone = {"bare": lambda inner: inner} | wrappers
     for threads, turns in ((20, 10), (2, 100)):
         times = defaultdict(list)
-        for _, (name, wrap) in itertools.product(range(7), everyone.items()):
+        for _, (name, wrap) in itertools.product(range(15), everyone.items()):
             saver = wrap(TimedSqlite(folder))
             times[name].append(seconds(partial(converse, saver, threads, turns)) / threads / turns)
-        bare = statistics.median(times.pop("bare"))
-        added = {name: statistics.median(samples) - bare for name, samples in times.items()}
+        # Each round is set against its own bare run, since the machine's speed drifts.
+        bare_times = times.pop("bare")
+        added = {
+            name: statistics.median(map(operator.sub, samples, bare_times))
+            for name, samples in times.items()
+        }
+        bare = statistics.median(bare_times)
         ratio = added["osyra"] / min(added[peer] for peer in PEERS)
         row(turns, *(f"{value * 1e3:.2f}" for value in (bare, *added.values())), f"{ratio:.2f}")
 

@@ -5,6 +5,7 @@ One thread is written by a real graph and then copied in SQL. No cache spans two
 
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -114,20 +115,25 @@ def measure(kind, shape, folder):
     opened = {"sqlite": sqlite_store, "postgres": postgres_store}[kind](folder, threads, messages)
     with opened as (saver, source, size), fake_ome(folder / "ome") as (_, env):
         os.sync()
-        listing = seconds(partial(walk, saver, threads))
+        # The other shapes show how our time grows; walking them takes many minutes.
+        listing = seconds(partial(walk, saver, threads)) if shape == "usual" else None
         migrate = ["migrate", "langgraph", "--source-saver-url", source, "--deployment-id", "b"]
         migrate += ["--no-import", "--output-dir"]
-        one, peak = osyra(env, *migrate, folder / "one", "--workers", 1)
+        runs = range(3 if listing else 1)
+        one, peak = statistics.median_low(
+            osyra(env, *migrate, folder / f"run{run}", "--workers", 1) for run in runs
+        )
         usual, _ = osyra(env, *migrate, folder / "all")
         importing, _ = osyra(env, "ome", "import-bundle", folder / "all")
     store = f"{kind}, {threads:,} of {messages:,} messages"
-    figures = [f"{size / 1e9:.1f}", f"{listing:.1f}", f"{one:.1f}", f"{listing / one:.1f}", peak]
+    beside = [f"{listing:.0f}", f"{listing / one:.1f}"] if listing else ["", ""]
+    figures = [f"{size / 1e9:.1f}", f"{one:.1f}", *beside, peak]
     row(store, *figures, f"{usual:.1f}", f"{threads * messages * 1.25 / importing:,.0f}")
 
 
 def main(cases):
     describe_machine()
-    columns = ["GB", "list(), s", "One worker, s", "Ratio", "Peak MB", "All cores, s"]
+    columns = ["GB", "One worker, s", "list(), s", "Ratio", "Peak MB", "All cores, s"]
     heading("Back-fill", "Store", *columns, "Import, claims/s")
     for case in cases or [f"{kind}-{shape}" for kind in ("sqlite", "postgres") for shape in SHAPES]:
         folder = Path(tempfile.mkdtemp())

@@ -70,7 +70,9 @@ def derivation(messages: list[Message], base: list[Message], same_graph: bool) -
     A message without an id is an old one only if it stands in its old order, in the same graph.
     """
     count = len(base)
-    is_prefix = messages is base or messages[:count] == base
+    if messages is base and same_graph:
+        return [range(count)] if count else []
+    is_prefix = messages[:count] == base
     # An unnamed result that is appended again must keep its role, though its call may be gone.
     repeats = (m in base for m in messages[count:] if m.tool_call_id and m.id and not m.name)
     if is_prefix and not any(repeats) and (same_graph or None not in map(itemgetter(0), base)):

@@ -36,6 +36,8 @@ def read_field(value: Any, version: Any, before: Field | None) -> Field:
 
 
 def state_for_claims(fields: dict[str, Field]) -> dict[str, str]:
+    if not fields:
+        return {}
     left_out = _over_budget(fields, MAX_FIELD_BYTES_IN_CLAIM, _MAX_STATE_BYTES_IN_CLAIM)
     return {
         name: _stand_in(fields[name]) if name in left_out else fields[name].json

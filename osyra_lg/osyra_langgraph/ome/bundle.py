@@ -3,6 +3,7 @@
 from base64 import b32encode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,11 +159,14 @@ def _sections(data: bytes) -> Iterator[bytes]:
 
 
 def _section(cid: bytes, block: bytes) -> bytes:
-    length, varint = len(cid) + len(block), []
-    while length > 0x7F:
-        varint.append(length & 0x7F | 0x80)
-        length >>= 7
-    return b"".join((bytes((*varint, length)), cid, block))
+    return b"".join((_varint(len(cid) + len(block)), cid, block))
+
+
+@lru_cache(4096)
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number & 0x7F | 0x80]) + _varint(number >> 7) if number > 0x7F else bytes([number])
+    )
 
 
 def _link(cid: bytes) -> CBORTag:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import struct
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ _MAX_KNOWN_LISTS = 16
 _PLACEHOLDER = os.urandom(16)
 _PACKED_PLACEHOLDER = ormsgpack.packb(_PLACEHOLDER)
 _ARRAY16, _ARRAY32 = 0xDC, 0xDD
+_pack_array32 = struct.Struct(">BI").pack
 
 
 class Codec:
@@ -28,6 +30,7 @@ class Codec:
     def __init__(self, messages_key: str = "messages") -> None:
         self._decoder = Decoder()
         self._key = messages_key
+        self._path = ("channel_values", messages_key)
         self._packed_key = ormsgpack.packb(messages_key)
         # By namespace: the latest message list, and the bytes of its items.
         self._lists: dict[str, tuple[list[Any], bytearray]] = {}
@@ -49,7 +52,7 @@ class Codec:
         kind, data = _decrypted(kind, data)
         if kind == "msgpack" and (found := data.find(self._packed_key)) >= 0:
             start = found + len(self._packed_key)
-            return self._with_known_items(data, start, ("channel_values", self._key), ns)
+            return self._with_known_items(data, start, self._path, ns)
         return self.value(kind, data)
 
     def _with_known_items(self, data: bytes, start: int, path: tuple[str, ...], ns: str) -> Any:
@@ -62,8 +65,10 @@ class Codec:
         items, packed = self._lists.pop(ns, ([], bytearray()))
         if count < len(items) or not data.startswith(packed, first):
             items, packed = [], bytearray()
-        header = bytes([_ARRAY32]) + (count - len(items) + 1).to_bytes(4, signed=True)
-        shortened = data[:start] + header + _PACKED_PLACEHOLDER + data[first + len(packed) :]
+        header = _pack_array32(_ARRAY32, count - len(items) + 1)
+        shortened = b"".join(
+            (data[:start], header, _PACKED_PLACEHOLDER, data[first + len(packed) :])
+        )
         try:
             decoded = self.value("msgpack", shortened)
             found = _at(decoded, path)

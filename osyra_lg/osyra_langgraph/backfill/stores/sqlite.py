@@ -23,6 +23,8 @@ class SqliteStore(Store):
             raise SourceError(f"There is no SQLite file at {path}.")
         try:
             self._db = sqlite3.connect(_uri(path), uri=True, isolation_level=None, timeout=30)
+            # Each page is read once, and a small cache stays in the processor's.
+            self._db.execute("PRAGMA cache_size = -256")
             self._check_layout()
             self._write_order = "task_id, idx"
             if "task_path" in self._columns("writes"):
