@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -77,6 +78,7 @@ def is_killed_again_and_again(folder, rounds):
             try:
                 talks_until_killed(folder, seed)
             finally:
+                traceback.print_exc()
                 os._exit(1)
         if seed % 2 or seed == rounds - 1:
             for _ in range(1 + seed % 2):

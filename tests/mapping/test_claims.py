@@ -21,6 +21,7 @@ from langchain_core.messages import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, SecretStr
 
+from osyra_langgraph.compat import Feature
 from osyra_langgraph.errors import ConfigurationError, UnreadableError
 from osyra_langgraph.fidelity import oracle
 from osyra_langgraph.mapping.checkpoint import Checkpoint
@@ -237,7 +238,13 @@ class Point:
         (decimal.Decimal("1.50"), "1.50"),
         (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
         ({1: (b"\xff", float("nan"))}, {"1": ["/w==", "nan"]}),
-        (Profile(name="Ada", token="sk-1"), {"name": "Ada", "token": "**********"}),
+        pytest.param(
+            Profile(name="Ada", token="sk-1"),
+            {"name": "Ada", "token": "**********"},
+            marks=pytest.mark.skipif(
+                not Feature.INTERRUPT.available, reason="this serializer refuses secrets"
+            ),
+        ),
     ],
 )
 def test_custom_state_is_the_same_json_live_and_stored(value, expected):
