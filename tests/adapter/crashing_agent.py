@@ -73,6 +73,10 @@ def is_killed_again_and_again(folder, rounds):
 
     Forking saves each the second that importing takes.
     """
+    # SqliteSaver's own set-up fails if two processes race to do it.
+    store = open_store(folder)
+    store.setup()
+    store.conn.close()
     for seed in range(rounds):
         if os.fork() == 0:
             try:
