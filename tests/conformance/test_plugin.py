@@ -71,7 +71,8 @@ def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
     labels = ["Expected", "Actual", "Impact", "Likely cause", "Reproduction", "Rerun"]
     result.stdout.fnmatch_lines(["corruption: *", *(f"{label} *" for label in labels)])
     result.stdout.fnmatch_lines(["Sound, except with identity (corruption).", "Verdict: FAIL*"])
-    (line,) = [line for line in result.outlines if line.startswith("Rerun")]
+    # Where CI is set, pytest's short summary repeats the whole message.
+    (line,) = {line for line in result.outlines if line.startswith("Rerun")}
     pytester.run(sys.executable, "-m", *shlex.split(line)[1:]).assert_outcomes(failed=1)
     run(f"--osyra-saver={CASE_BLIND}", "--lf").assert_outcomes(failed=1)
 
