@@ -153,6 +153,8 @@ def test_json_is_all_that_standard_output_gets(migrate):
 def test_running_again_finishes_a_run_that_was_stopped(
     migrate, ome, client, sqlite_saver, tmp_path, stop
 ):
+    # A shell's background jobs ignore Ctrl-C, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     ome.faults.stall = 600
     command = [Path(sys.executable).with_name("osyra"), *MIGRATE, "--output-dir", "out"]
     env = os.environ | ome.env("migration")
