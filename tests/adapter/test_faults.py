@@ -15,6 +15,7 @@ from agents import asay, chain, say
 from mirroring import assert_mirrored, bodies, eventually
 from osyra_langgraph import DeliveryError
 from osyra_langgraph.adapter import ledger, lineage
+from osyra_langgraph.adapter.mirror import Mirror
 from osyra_langgraph.errors import FormatError
 
 TURNS = [body for text in "abcdef" for body in (text, f"re: {text}")]
@@ -312,3 +313,11 @@ def test_a_full_disk_does_not_stop_a_start(wrap, client, small_disk):
     (small_disk / "filler").unlink()
     assert saver.flush(30)
     assert_mirrored(client, inner)
+
+
+def test_in_an_outage_a_volatile_stores_claims_are_on_disk_when_put_returns(wrap, ome, monkeypatch):
+    monkeypatch.setattr(Mirror, "write", lambda *args, **kwargs: None)
+    ome.faults.down = True
+    saver = wrap(MemorySaver())
+    say(chain(saver), "a")
+    assert saver.status().buffer_depth == 2

@@ -23,6 +23,8 @@ class Buffer:
         self.ledger = Ledger(self.folder, _as_text(config.options), store_is_volatile, health)
         self.files = self.outbox.file, self.ledger.file
         self.store_is_volatile = store_is_volatile
+        # Whether this process's last attempt to deliver succeeded.
+        self.is_draining = False
         self.has_debts = threading.Event()
         # Of threads in debt whose ids are not strings: a saver may tell 7 from "7".
         self.original_ids: dict[str, object] = {}

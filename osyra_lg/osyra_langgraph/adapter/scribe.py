@@ -39,14 +39,15 @@ class Scribe:
         self._options = options
         self._buffer = buffer
         self._health = health
-        # A store that dies with the process cannot be read back, so nothing may wait for it.
-        self._most_queued = 0 if buffer.store_is_volatile else _MAX_QUEUED
         self._queue: deque[Put] = deque()
         self._writing = threading.Lock()
 
     def add(self, put: Put) -> None:
         self._queue.append(put)
-        if len(self._queue) > self._most_queued:
+        # A store that dies with the process cannot be read back, and a sender that is failing or
+        # has yet to reach OME may not come round for long.
+        is_urgent = self._buffer.store_is_volatile and not self._buffer.is_draining
+        if is_urgent or len(self._queue) > _MAX_QUEUED:
             self.write()
 
     def write(self) -> None:

@@ -99,14 +99,14 @@ class Sender:
     def _succeeded(self) -> None:
         if self._failures:
             self._health.recovered()
-        self._has_called = True
+        self._has_called = self._buffer.is_draining = True
         self._failures, self._backoff, self._pause_asked = 0, 0.0, 0.0
         with self._progress:
             self.deliveries += 1
             self._progress.notify_all()
 
     def _failed(self, error: Exception, made_progress: bool) -> None:
-        self._has_called = True
+        self._has_called, self._buffer.is_draining = True, False
         self._failures = 1 if made_progress else self._failures + 1
         longest = min(_FIRST_BACKOFF * 2 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
         self._backoff = random.SystemRandom().uniform(longest / 2, longest)
