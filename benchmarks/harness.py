@@ -2,12 +2,14 @@
 
 import os
 import platform
-import shlex
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from osyra_fake_ome.server import DEFAULT_WORKSPACE
+from osyra_langgraph.fidelity.verification.canary import canary_environment
 
 BIN = Path(sys.executable).parent
 
@@ -27,8 +29,8 @@ def fake_ome(folder):
     with background(BIN / "osyra-fake-ome", "--data", folder, "--port", "0") as server:
         server.stdout.readline()
         yield [
-            dict(word.split("=", 1) for word in shlex.split(path.read_text()) if "=" in word)
-            for path in (folder / "runtime.env", folder / "migration.env")
+            canary_environment(folder / f"{role}.env", DEFAULT_WORKSPACE)
+            for role in ("runtime", "migration")
         ]
 
 

@@ -14,7 +14,9 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from agents import chain, say, scripted
+from osyra_fake_ome.server import DEFAULT_WORKSPACE
 from osyra_langgraph import OsyraCheckpointSaver
+from osyra_langgraph.fidelity.verification.canary import canary_environment
 
 TAGS = "langgraph:prod-deployment-1:thread:"
 
@@ -26,9 +28,8 @@ def served(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as server:
         server.stdout.readline()
         yield {
-            role: dict(word.split("=") for word in path.read_text().split() if "=" in word)
+            role: canary_environment(tmp_path / f"ome/{role}.env", DEFAULT_WORKSPACE)
             for role in ("runtime", "migration")
-            for path in [tmp_path / f"ome/{role}.env"]
         }
         server.terminate()
 
