@@ -1,6 +1,5 @@
 """Signers, their grants, and the check of each request's proof."""
 
-import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -33,9 +32,10 @@ class Grant(NamedTuple):
 
 
 class Gatekeeper:
+    """It checks one request at a time."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._lock = threading.Lock()
         self._cache: dict[str, Grant] = {}
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._last_refusals: dict[str, str] = {}
@@ -77,7 +77,7 @@ class Gatekeeper:
         if proof.workspace_id != grant.workspace:
             details = f"{did} does not belong to workspace {proof.workspace_id}"
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, details)
-        self._count(did, "proofs_accepted")
+        self._counts[did]["proofs_accepted"] += 1
         return proof
 
     def authorize(self, did: str, scope: str) -> None:
@@ -118,33 +118,28 @@ class Gatekeeper:
 
     def _cached_grant(self, did: str) -> Grant:
         if grant := self._cache.get(did):
-            self._count(did, "hits")
+            self._counts[did]["hits"] += 1
             return grant
         try:
             grant = self._cache[did] = self.grant(did)
         except Refusal as unknown:
             raise Refusal(grpc.StatusCode.UNAUTHENTICATED, str(unknown)) from None
-        self._count(did, "misses")
+        self._counts[did]["misses"] += 1
         return grant
 
     def _first_use(self, proof: pb.Proof) -> bool:
         used, stale = self._used_signatures, time.time_ns() - _MAX_CLOCK_SKEW_NS
-        with self._lock:
-            while used and next(iter(used.values())) < stale:
-                used.popitem(last=False)
-            is_new = proof.signature not in used
-            used[proof.signature] = proof.signed_at_ns
+        while used and next(iter(used.values())) < stale:
+            used.popitem(last=False)
+        is_new = proof.signature not in used
+        used[proof.signature] = proof.signed_at_ns
         return is_new
-
-    def _count(self, did: str, event: str) -> None:
-        with self._lock:
-            self._counts[did][event] += 1
 
     def _refuse(self, did: str, cause: str, proof_is_bad: bool = True) -> Refusal:
         if did:
             self._last_refusals[did] = cause
             if proof_is_bad:
-                self._count(did, "proofs_refused")
+                self._counts[did]["proofs_refused"] += 1
         return Refusal(grpc.StatusCode.UNAUTHENTICATED, f"{GRANT_ERROR}: {cause}")
 
 

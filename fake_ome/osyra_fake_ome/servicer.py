@@ -1,5 +1,6 @@
 """The gRPC methods. Each one passes the injected faults and the gatekeeper, then does its work."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
@@ -29,6 +30,8 @@ class Servicer(OmeServicer):
         self._database = database
         self._gatekeeper = gatekeeper
         self._faults = faults
+        # Calls that overlap would only fight over the interpreter and the database.
+        self._one_at_a_time = threading.Lock()
 
     def CreateClaim(self, request: pb.CreateClaimRequest, context: Context) -> pb.Tally:
         with self._call("CreateClaim", access.CREATE, request, context) as proof:
@@ -115,10 +118,11 @@ class Servicer(OmeServicer):
         try:
             self._faults.before(method in _WRITES, lambda: context.is_active())
             header = cast(bytes | None, dict(context.invocation_metadata()).get(PROOF_HEADER))
-            proof = self._gatekeeper.authenticate(header, method, request)
-            if scope:
-                self._gatekeeper.authorize(proof.signer_did, scope)
-            yield proof
+            with self._one_at_a_time:
+                proof = self._gatekeeper.authenticate(header, method, request)
+                if scope:
+                    self._gatekeeper.authorize(proof.signer_did, scope)
+                yield proof
             if method in _WRITES:
                 self._faults.after_write()
         except FormatError as error:
