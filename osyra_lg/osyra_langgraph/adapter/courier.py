@@ -6,7 +6,7 @@ from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.outbox import Batch, Outbox, Rejection
 from osyra_langgraph.errors import OmeError, RejectedError
 from osyra_langgraph.ome.client import OmeClient
-from osyra_langgraph.ome.model import Claim, Entry, encode
+from osyra_langgraph.ome.model import Claim, Entry, encode_ordered
 
 _MAX_CALLS_AT_ONCE = 64
 
@@ -51,7 +51,7 @@ class Courier:
             del queue[:count]
 
     def _send_at_once(self, claims: list[tuple[int, Claim]]) -> None:
-        errors = self._client.create_claims([encode(claim) for _, claim in claims])
+        errors = self._client.create_claims([encode_ordered(claim) for _, claim in claims])
         failure: OmeError | None = None
         for (batch, claim), error in zip(claims, errors, strict=True):
             if error is None:
@@ -69,7 +69,7 @@ class Courier:
     def _send_records(self, records: Sequence[tuple[int, Entry]]) -> None:
         try:
             if records:
-                self._client.put_records([encode(record) for _, record in records])
+                self._client.put_records([encode_ordered(record) for _, record in records])
         except RejectedError as error:
             if len(records) == 1:
                 self._set_aside(*records[0], error)

@@ -19,8 +19,6 @@ from osyra_langgraph.ome.model import key_of
 
 # Nothing wakes the sender for a put: a round shares one commit and one records call among many.
 _ROUND, _ROUND_WHILE_AWAITED = 0.1, 0.01
-# Sending competes with a busy agent for the interpreter, and does so least in long bursts.
-_ROUND_WHILE_BUSY, _CLAIMS_IN_BUSY_ROUND = 0.5, 20
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _BACKOFF_WHILE_AWAITED = 0.1, 5.0, 0.25
 _TIDY_EVERY, _REPORT_EVERY, _REPORT_UNCHANGED_EVERY = 1.0, 2.0, 60.0
 
@@ -50,19 +48,15 @@ class Sender:
         self._failed_at = self._backoff = self._pause_asked = 0.0
         self._tidied_at = self._reported_at = float("-inf")
         self._reported: pb.AdapterReport | None = None
-        self._has_called = False
 
     def run(self) -> None:
         while not self.stopped.is_set():
             self._hurry.clear()
             self._write_puts()
             self._keep_house()
-            started, delivered = time.monotonic(), self._health.delivered
             if usable_in_this_process() and self._is_due():
                 self._drain()
-            is_busy = self._health.delivered - delivered >= _CLAIMS_IN_BUSY_ROUND
-            pause = started + _ROUND_WHILE_BUSY - time.monotonic() if is_busy else _ROUND
-            self._hurry.wait(_ROUND_WHILE_AWAITED if self._buffer.waiters else pause)
+            self._hurry.wait(_ROUND_WHILE_AWAITED if self._buffer.waiters else _ROUND)
         if not self._failures:
             self._report(final=True)
 
@@ -99,14 +93,14 @@ class Sender:
     def _succeeded(self) -> None:
         if self._failures:
             self._health.recovered()
-        self._has_called = self._buffer.is_draining = True
+        self._buffer.is_draining = True
         self._failures, self._backoff, self._pause_asked = 0, 0.0, 0.0
         with self._progress:
             self.deliveries += 1
             self._progress.notify_all()
 
     def _failed(self, error: Exception, made_progress: bool) -> None:
-        self._has_called, self._buffer.is_draining = True, False
+        self._buffer.is_draining = False
         self._failures = 1 if made_progress else self._failures + 1
         longest = min(_FIRST_BACKOFF * 2 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
         self._backoff = random.SystemRandom().uniform(longest / 2, longest)
@@ -132,7 +126,8 @@ class Sender:
     def _report(self, final: bool = False) -> None:
         # Until there are claims, gRPC stays untouched so that this process may still fork.
         age = time.monotonic() - self._reported_at
-        if not self._has_called or (age < _REPORT_EVERY and not final):
+        has_called = self.deliveries or self._failures
+        if not has_called or (age < _REPORT_EVERY and not final):
             return
         with suppress(OSError, OsyraError, ValueError):
             status = self._status()
