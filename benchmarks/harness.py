@@ -12,6 +12,11 @@ from osyra_fake_ome.server import DEFAULT_WORKSPACE
 from osyra_langgraph.fidelity.verification.canary import canary_environment
 
 BIN = Path(sys.executable).parent
+# Run from a small process, since a child's peak memory starts at that of its parent.
+PEAK = (
+    "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL);"
+    "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss >> 10)"
+)
 
 
 @contextmanager
@@ -36,6 +41,14 @@ def fake_ome(folder):
 
 def tell(folder, order):
     subprocess.run([BIN / "osyra-fake-ome", "--data", folder, "--tell", order], check=True)
+
+
+def osyra(env, *arguments):
+    """Seconds, and the peak memory of its largest process in MB."""
+    started = time.perf_counter()
+    command = [sys.executable, "-c", PEAK, BIN / "osyra", *map(str, arguments)]
+    peak = subprocess.check_output(command, env=os.environ | env)
+    return time.perf_counter() - started, int(peak)
 
 
 def seconds(work):
