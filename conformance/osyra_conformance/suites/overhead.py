@@ -105,22 +105,22 @@ for _mode in Mode:
 def _measure(trial: Trial, driver: Driver, stopwatch: Stopwatch, benchmark: Any) -> None:
     rows, settings = _rows(trial, driver), trial.settings
 
-    def put() -> None:
-        row = next(rows)
+    def put(row: Row) -> None:
         before = stopwatch.seconds
         _put(driver, row)
         stopwatch.laps.append(stopwatch.seconds - before)
 
     for _ in range(_WARM_UP_ROUNDS):
-        put()
+        put(next(rows))
     # Noise only ever adds time, so the best of a few attempts is the truest.
     attempts, was_busy = [], False
     for attempt in range(_ATTEMPTS):
         stopwatch.laps.clear()
         if attempt == 0:
-            benchmark.pedantic(put, rounds=ROUNDS)
+            # Drawing a row may put past the adapter, which turns the stopwatch back.
+            benchmark.pedantic(put, setup=lambda: ((next(rows),), {}), rounds=ROUNDS)
         while len(stopwatch.laps) < ROUNDS:  # Under xdist, pytest-benchmark makes one call.
-            put()
+            put(next(rows))
         percentiles = statistics.quantiles(stopwatch.laps, n=100, method="inclusive")
         attempts.append((percentiles[49] * 1000, percentiles[98] * 1000))
         median, p99 = map(min, zip(*attempts, strict=True))
