@@ -39,7 +39,7 @@ def copy_thread(db, tables, numbers):
             f"INSERT INTO {table} SELECT CAST(n AS TEXT), {', '.join(columns[1:])}"
             f" FROM (WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c"
             f" WHERE n < {numbers}) SELECT n FROM c) AS copies CROSS JOIN {table}"
-            " WHERE thread_id = '0'"
+            f" WHERE thread_id = '0' AND n <= {numbers}"
         )
 
 

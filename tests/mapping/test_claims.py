@@ -103,7 +103,7 @@ def test_a_claim_has_the_documented_shape():
 )
 def test_types_roles_and_bodies(message, expected):
     assert summary(message) == [expected]
-    [claim] = oracle.claims_of(oracle.read(message), {})
+    [claim] = oracle.claims_of(oracle.read(message))
     assert (claim.role, claim.body) == expected[1:]
 
 

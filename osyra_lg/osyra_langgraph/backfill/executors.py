@@ -16,7 +16,7 @@ from typing import Any, cast
 from osyra_langgraph.backfill.bundling import DraftedThread, Spool, draft_thread
 from osyra_langgraph.backfill.source import Source
 from osyra_langgraph.backfill.stores.base import Store
-from osyra_langgraph.backfill.stores.codec import Codec, LangGraphCodec
+from osyra_langgraph.backfill.stores.codec import codec_for
 from osyra_langgraph.errors import ConfigurationError, OsyraError, SourceError
 from osyra_langgraph.mapping.options import MappingOptions
 
@@ -35,9 +35,7 @@ class Job:
     spool: Spool = field(default_factory=Spool)
 
     def open_store(self) -> Store:
-        # An application's reducer expects real message objects.
-        codec = LangGraphCodec if self.options.reducers else Codec
-        return self.source.open(lambda: codec(self.options.messages_key))
+        return self.source.open(codec_for(self.options))
 
     def here(self, store: Store, thread_ids: Sequence[str]) -> Iterator[DraftedThread]:
         for thread_id in thread_ids:

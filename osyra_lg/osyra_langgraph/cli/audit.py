@@ -40,7 +40,7 @@ def audit(
 ) -> None:
     """Find failures that LangGraph lets pass. The store is only read; findings give status 1."""
     from osyra_langgraph.backfill.source import Source, choose_threads
-    from osyra_langgraph.backfill.stores.codec import Codec
+    from osyra_langgraph.backfill.stores.codec import codec_for
     from osyra_langgraph.fidelity.audit import AuditOptions, audit_thread
     from osyra_langgraph.fidelity.audit.schema import load_schema
     from osyra_langgraph.mapping.options import MappingOptions
@@ -53,7 +53,7 @@ def audit(
     fields = load_schema(schema, Path.cwd()) if schema is not None else None
     settings = AuditOptions(mapping, fields, max_state_bytes, forks)
     totals: Counter[Kind] = Counter()
-    with source.open(lambda: Codec(messages_key)) as store:
+    with source.open(codec_for(mapping)) as store:
         if not (chosen := choose_threads(store, named)):
             raise SourceError(f"{store.location} has no thread to audit.")
         for thread_id in chosen:

@@ -32,7 +32,7 @@ def trace(
 ) -> None:
     """Send threads as traces to OTEL_EXPORTER_OTLP_ENDPOINT; without it, print a waterfall."""
     from osyra_langgraph.backfill.source import Source, choose_threads
-    from osyra_langgraph.backfill.stores.codec import Codec
+    from osyra_langgraph.backfill.stores.codec import codec_for
     from osyra_langgraph.fidelity.trace import destination, spans_of
     from osyra_langgraph.mapping.options import MappingOptions
 
@@ -47,7 +47,7 @@ def trace(
         "trace", include_custom_state=False, messages_key=messages_key, reducers=reducing
     )
     with ExitStack() as stack:
-        store = stack.enter_context(source.open(lambda: Codec(messages_key)))
+        store = stack.enter_context(source.open(codec_for(mapping)))
         exporter = None
         if destination.endpoint():
             from osyra_langgraph.fidelity.trace import otlp

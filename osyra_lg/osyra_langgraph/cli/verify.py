@@ -116,10 +116,10 @@ def _history(
     rules: "Rules",
     as_json: bool,
 ) -> None:
-    from osyra_langgraph.backfill.stores.codec import LangGraphCodec
+    from osyra_langgraph.backfill.stores.langgraph_codec import LangGraphCodec
     from osyra_langgraph.fidelity.verification.history import History, choose_sample, verify_thread
 
-    with source.open(LangGraphCodec) as store:
+    with source.open(lambda: LangGraphCodec(rules.options.messages_key)) as store:
         outcome.sample, outcome.history = choose_sample(store, *chosen), History()
         if not as_json:
             say_fields({**outcome.facts, "Source": store.location, "Threads": outcome.sample})

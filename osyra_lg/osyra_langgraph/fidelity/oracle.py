@@ -8,7 +8,8 @@ import json
 import math
 import unicodedata
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time
 from enum import Enum
@@ -91,7 +92,7 @@ class Expected(NamedTuple):
 
 
 def expect(
-    messages: Sequence[Message],
+    messages: list[Message],
     place: tuple[str, str, str | None],
     parent: Sequence[Expected] = (),
     enclosing: Sequence[Expected] = (),
@@ -100,27 +101,29 @@ def expect(
 
     `enclosing` is the list of the graph that called this subgraph.
     """
-    with_id = {known.message: known for known in (*enclosing, *parent) if known.message.id}
     before = [known.message for known in parent]
-    call_names: dict[str | None, str] = {}
-    expected, unread = [], 0
-    for seq, message in enumerate(messages):
+    unread = len(before) if messages[: len(before)] == before else 0
+    expected = list(parent[:unread])
+    ids = {message.id for message in messages[unread:]} - {None}
+    with_id = {known.message: known for known in (*enclosing, *parent) if known.message.id in ids}
+    for seq, message in enumerate(messages[unread:], unread):
         try:
             unread = before.index(message, unread) + 1
             kept: Expected | None = parent[unread - 1]
         except ValueError:
             # Only an id can show that a message has moved, or came from the enclosing graph.
             kept = with_id.get(message)
-        claims = kept.claims if kept else claims_of(message, call_names)
-        expected.append(kept or Expected(message, Origin(*place, seq), claims))
-        call_names.update((call.id, call.name) for call in message.calls if call.id)
+        earlier = (messages[index] for index in reversed(range(seq)))
+        expected.append(kept or Expected(message, Origin(*place, seq), claims_of(message, earlier)))
     return expected
 
 
-def claims_of(message: Message, call_names: Mapping[str | None, str]) -> tuple[Claim, ...]:
-    """`call_names` gives the tool of each earlier call."""
+def claims_of(message: Message, earlier: Iterable[Message] = ()) -> tuple[Claim, ...]:
+    """`earlier` gives the messages before it, nearest first."""
     if message.is_result:
-        role = f"{message.role}:{message.name or call_names.get(message.call_id, 'unknown')}"
+        calls = (call for each in earlier for call in reversed(each.calls) if call.id)
+        names = (call.name for call in calls if call.id == message.call_id)
+        role = f"{message.role}:{message.name or next(names, 'unknown')}"
         text, call_id, status = message.text, message.call_id, message.status
         return (Claim("memory.fact", message.id, role, text, call_id, status=status),)
     claims = [Claim("memory.observation", message.id, message.role, message.text)]
@@ -258,14 +261,18 @@ def _as_json(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = sorted((_key(key), _as_json(item)) for key, item in value.items())
         return "{" + ", ".join(f"{_as_json(key)}: {item}" for key, item in pairs) + "}"
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)
+    if isinstance(value, list | tuple | deque):
         return "[" + ", ".join(map(_as_json, value)) + "]"
     if isinstance(value, Enum):
         return _as_json(value.value)
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return json.dumps(value)
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         value = b64encode(value).decode()
+    elif hasattr(value, "get_secret_value"):
+        value = "**********"
     text = _normal(value.isoformat() if isinstance(value, date | time) else str(value))
     readable = json.dumps(text, ensure_ascii=False)
     # The `n` of an escaped line break would compose with an accent that follows it.

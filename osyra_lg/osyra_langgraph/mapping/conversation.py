@@ -4,7 +4,7 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from osyra_langgraph.mapping.messages import REMOVAL, Message, read_message
-from osyra_langgraph.mapping.values import equal
+from osyra_langgraph.mapping.values import equal, same_items
 
 _REMOVE_ALL = "__remove_all__"
 _MESSAGE_OVERHEAD_BYTES = 1000
@@ -33,7 +33,7 @@ def read_conversation(items: list[Any], known: Conversation, live: bool) -> Conv
     count, originals = len(known.messages), known.originals
     new = current[count:]
     del current[count:]
-    if count != len(originals) or not equal(current, originals):
+    if count != len(originals) or not (equal if live else same_items)(current, originals):
         return _reread(current + new, known, live)
     if not new:
         return known
@@ -115,11 +115,11 @@ def _merge(before: list[Message], written: list[Message]) -> list[Message]:
 def _reread(current: list[Any], known: Conversation, live: bool) -> Conversation:
     pairs = zip(known.messages, known.originals, strict=False)
     by_id = {pair[0].id: pair for pair in pairs if pair[0].id}
-    messages, originals = [], []
+    messages, originals, same = [], [], equal if live else same_items
     for item in current:
         message_id = item.get("id") if type(item) is dict else None
         pair = by_id.get(message_id) if type(message_id) is str else None
-        if pair is None or not equal(item, pair[1]):
+        if pair is None or not same([item], [pair[1]]):
             pair = read_message(item), _frozen(item) if live else item
         messages.append(pair[0])
         originals.append(pair[1])

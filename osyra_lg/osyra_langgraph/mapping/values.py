@@ -1,9 +1,11 @@
 """Any state value as JSON, the same whether it comes from a running graph or from a store."""
 
 import json
+import marshal
 import math
 from base64 import b64encode
 from functools import cache
+from operator import is_
 from typing import Any
 
 from osyra_langgraph.mapping.serialized import Decoder
@@ -29,6 +31,17 @@ def equal(left: Any, right: Any) -> bool:
     try:
         return left is right or bool(left == right)
     except Exception:  # arrays, for one, refuse to be compared
+        return False
+
+
+def same_items(left: list[Any], right: list[Any]) -> bool:
+    """The very same objects, or plain data of the same types: to `==`, 1 is 1.0 and True."""
+    if len(left) != len(right):
+        return False
+    try:
+        # Later versions of the format also record which equal values are one object.
+        return all(map(is_, left, right)) or marshal.dumps(left, 2) == marshal.dumps(right, 2)
+    except ValueError:
         return False
 
 

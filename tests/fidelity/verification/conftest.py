@@ -7,7 +7,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from osyra_conformance import graphs
 from osyra_langgraph.backfill.source import Source
-from osyra_langgraph.backfill.stores.codec import LangGraphCodec
+from osyra_langgraph.backfill.stores.langgraph_codec import LangGraphCodec
 from osyra_langgraph.backfill.walker import walk
 from osyra_langgraph.fidelity.verification.comparison import Rules
 from osyra_langgraph.fidelity.verification.history import History, verify_thread

@@ -1,16 +1,20 @@
 import time
 import weakref
+from collections import deque
 from dataclasses import replace
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
+from pydantic import SecretBytes, SecretStr
 
 import recorded_stores
 from osyra_conformance import graphs
 from osyra_langgraph.backfill.source import Source
-from osyra_langgraph.backfill.stores.codec import LangGraphCodec
+from osyra_langgraph.backfill.stores.langgraph_codec import LangGraphCodec
+from osyra_langgraph.fidelity import oracle
 from osyra_langgraph.fidelity.verification import history, wording
 from osyra_langgraph.fidelity.verification.expectation import expected_checkpoints
 from osyra_langgraph.fidelity.verification.history import History, sample_size
@@ -197,12 +201,7 @@ def test_a_pruned_thread_passes(deployment, detach):
     """Its head has messages without ids, and a result whose call is gone."""
     asks = AIMessage("", id="a", tool_calls=[{"name": "f", "args": {}, "id": "1"}])
     result = ToolMessage("r", id="r", tool_call_id="1")
-    with SqliteSaver.from_conn_string(deployment.address) as saver:
-        graph = graphs.in_steps(graphs.builder(messages=list), {"node": lambda state: state})
-        for messages in (["yes", asks, result], ["yes", result, "yes"]):
-            graph.compile(saver).invoke(
-                {"messages": messages}, {"configurable": {"thread_id": "t"}}
-            )
+    converse(deployment, ["yes", asks, result], ["yes", result, "yes"])
     deployment.backfill()
     deployment.sql(KEEP_LATEST)
     if detach:
@@ -266,5 +265,55 @@ def test_the_decoded_history_of_a_thread_is_not_held(deployment):
 
         thread.load = watched
         checkpoints = expected_checkpoints(thread, deployment.options)
-        alive = [sum(ref() is not None for ref in loaded) for _ in checkpoints]
+        alive = [len({id(ref()) for ref in loaded if ref()}) for _ in checkpoints]
     assert len(loaded) > 25 and max(alive) <= 2
+
+
+def converse(deployment, *lists):
+    with SqliteSaver.from_conn_string(deployment.address) as saver:
+        graph = graphs.in_steps(graphs.builder(messages=list), {"node": lambda state: state})
+        for messages in lists:
+            config = {"configurable": {"thread_id": "t"}}
+            graph.compile(saver).invoke({"messages": messages}, config)
+
+
+def calling(argument):
+    return {"role": "ai", "content": "", "tool_calls": [{"name": "f", "args": {"k": argument}}]}
+
+
+@pytest.mark.parametrize(
+    "argument", [SecretStr("hidden"), SecretBytes(b"hidden"), {3, 1, "a"}, deque([1])], ids=repr
+)
+def test_tool_arguments_that_are_not_json_pass(deployment, argument):
+    call = {"name": "f", "args": {"k": argument}, "id": "1"}
+    converse(deployment, [AIMessage("", id="a", tool_calls=[call])])
+    deployment.backfill()
+    assert mismatches(deployment.verify()) == []
+
+
+def test_an_edit_to_an_equal_number_of_another_type_is_seen(deployment):
+    converse(deployment, *([calling(number)] for number in (1, True, 1.0)))
+    deployment.backfill()
+    totals = deployment.verify()
+    assert (mismatches(totals), totals.claims) == ([], 6)
+
+
+@pytest.mark.parametrize("shape", ["objects", "delta", "dicts"])
+def test_each_message_is_read_once_however_often_it_is_stored(deployment, monkeypatch, shape):
+    if shape == "dicts":
+        converse(deployment, *([calling(n) for n in range(count)] for count in range(1, 13)))
+    else:
+        delta = graphs.delta_channel(snapshot_frequency=1000)
+        deployment.chat(turns=3, messages=delta if shape == "delta" else graphs.MESSAGES)
+    deployment.backfill()
+    read = Mock(wraps=oracle.read)
+    monkeypatch.setattr(oracle, "read", read)
+    assert deployment.verify().passed
+    assert read.call_count == 12
+
+
+def test_an_early_fault_counts_against_every_later_checkpoint(deployment):
+    deployment.chat(turns=3)
+    deployment.backfill(lambda claims, records: claims.pop(0))
+    totals = deployment.verify()
+    assert (totals.matching, totals.checkpoints, len(mismatches(totals))) == (1, 15, 1)

@@ -1,19 +1,20 @@
 """Turns a store's blobs into values: decrypts, then decodes without repeating work."""
 
 import json
-import logging
 import os
 import struct
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import ormsgpack
 
 from osyra_langgraph.errors import SourceError, UnreadableError
+from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.serialized import Decoder
 
 _KEY_VARIABLE = "LANGGRAPH_AES_KEY"
-_MAX_REMEMBERED_BYTES = 32 << 20
+MAX_REMEMBERED_BYTES = 32 << 20
 _MAX_KNOWN_LISTS = 16
 # Stands in for the items that we already have. Random, so that no stored value can imitate it.
 _PLACEHOLDER = os.urandom(16)
@@ -36,20 +37,20 @@ class Codec:
         self._lists: dict[str, tuple[list[Any], bytearray]] = {}
 
     def value(self, kind: str, data: bytes) -> Any:
-        if self._decoder.remembered_bytes > _MAX_REMEMBERED_BYTES:
+        if self._decoder.remembered_bytes > MAX_REMEMBERED_BYTES:
             self._decoder = Decoder()
-        return self._decoder.loads(*_decrypted(kind, data))
+        return self._decoder.loads(*decrypted(kind, data))
 
     def channel(self, kind: str, data: bytes, ns: str, name: str) -> Any:
         """One channel's value, as PostgreSQL stores it."""
-        kind, data = _decrypted(kind, data)
+        kind, data = decrypted(kind, data)
         if kind == "msgpack" and name == self._key:
             return self._with_known_items(data, 0, (), ns)
         return self.value(kind, data)
 
     def checkpoint(self, kind: str, data: bytes, ns: str) -> Any:
         """A whole checkpoint, as SQLite stores it."""
-        kind, data = _decrypted(kind, data)
+        kind, data = decrypted(kind, data)
         if kind == "msgpack" and (found := data.find(self._packed_key)) >= 0:
             start = found + len(self._packed_key)
             return self._with_known_items(data, start, self._path, ns)
@@ -85,22 +86,13 @@ class Codec:
         return decoded
 
 
-class LangGraphCodec(Codec):
-    """Decodes to real messages with LangGraph's own serializer, which may import nothing."""
+def codec_for(options: MappingOptions) -> Callable[[], Codec]:
+    if not options.reducers:
+        return partial(Codec, options.messages_key)
+    # An application's reducer expects real message objects, which are slow to import.
+    from osyra_langgraph.backfill.stores.langgraph_codec import LangGraphCodec
 
-    live = True
-
-    def value(self, kind: str, data: bytes) -> Any:
-        kind, data = _decrypted(kind, data)
-        if kind == "pickle":
-            return super().value(kind, data)
-        try:
-            return _langgraph_serializer().loads_typed((kind, data))
-        except Exception as error:
-            raise UnreadableError(f"LangGraph cannot load its {kind}: {error!r}") from None
-
-    def _with_known_items(self, data: bytes, start: int, path: tuple[str, ...], ns: str) -> Any:
-        return self.value("msgpack", data)
+    return partial(LangGraphCodec, options.messages_key)
 
 
 def metadata_from(text: bytes | str | None) -> dict[str, Any]:
@@ -145,7 +137,7 @@ def _packed_items(shortened: bytes, path: tuple[str, ...]) -> bytes:
     return packed[_array_header(packed, 0)[1] :]
 
 
-def _decrypted(kind: str, data: bytes) -> tuple[str, bytes]:
+def decrypted(kind: str, data: bytes) -> tuple[str, bytes]:
     if not isinstance(kind, str) or not isinstance(data, bytes):
         raise UnreadableError("its row has no type or no blob")
     if "+" not in kind:
@@ -169,19 +161,3 @@ def _aes(key: str | None) -> Any:
         return EncryptedSerializer.from_pycryptodome_aes().cipher
     except (ValueError, ImportError) as error:
         raise SourceError(f"The store is encrypted, and cannot be read: {error}") from None
-
-
-@cache
-def _langgraph_serializer() -> Any:
-    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-
-    # Leaving the application's classes out is our choice, and nothing that a user should mend.
-    logger = logging.getLogger(JsonPlusSerializer.__module__)
-    logger.addFilter(lambda record: "deserializ" not in str(record.msg))
-    try:
-        return JsonPlusSerializer(allowed_msgpack_modules=None)
-    except TypeError:
-        raise SourceError(
-            "This langgraph-checkpoint imports whatever class a store names. "
-            "Run this command where a current LangGraph is installed; it reads old stores too."
-        ) from None

@@ -128,7 +128,7 @@ class _Watch:
         self._awaited: dict[int, tuple[float, set[tuple[str | None, ...]]]] = {}
 
     def await_step(self, step: int, messages: Sequence[Any]) -> None:
-        claims = [claim for each in messages for claim in oracle.claims_of(oracle.read(each), {})]
+        claims = [claim for each in messages for claim in oracle.claims_of(oracle.read(each))]
         self._awaited[step] = time.monotonic(), {(c.external_id, c.role, c.body) for c in claims}
 
     def poll(self, seconds: float) -> None:

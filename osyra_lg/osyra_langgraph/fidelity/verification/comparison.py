@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from osyra_langgraph.backfill.stores.base import Link, Store, StoredThread
 from osyra_langgraph.fidelity import oracle
@@ -48,6 +48,16 @@ def compare_thread(store: Store, client: OmeClient, thread_id: str, rules: Rules
         return _Comparison(thread_id, stored, rebuilt, rules).run()
 
 
+class _Compared(NamedTuple):
+    expected: list[oracle.Expected]
+    found: list[RebuiltMessage]
+    faults: frozenset[Kind]
+
+    def begins(self, expected: list[oracle.Expected], found: list[RebuiltMessage]) -> bool:
+        count = len(self.expected)
+        return expected[:count] == self.expected and found[:count] == self.found
+
+
 class _Comparison:
     def __init__(
         self, thread_id: str, stored: StoredThread, rebuilt: RebuiltThread, rules: Rules
@@ -69,6 +79,8 @@ class _Comparison:
         self._counted: set[tuple[object, ...]] = set()
         self._reported: set[object] = set()
         self._faults: set[Kind] = set()
+        # The latest lists at each depth of subgraphs.
+        self._compared: dict[int, _Compared] = {}
         self._link = Link("", "", None)
 
     def run(self) -> ThreadResult:
@@ -97,8 +109,8 @@ class _Comparison:
         elif found is None or found.status == "rolled_back":
             self._missing_checkpoint(expected, found, len(claims))
         else:
-            self._compare_parents(found)
             self._compare_lists(expected.messages, found.messages)
+            self._compare_parents(found)
         if not expected.unreadable:
             self._readable.add(address)
             self._count(expected)
@@ -145,10 +157,21 @@ class _Comparison:
             said = f"parent {wanted or 'none'}", f"parent {recorded or 'none'}"
             self._report(Kind.WRONG_PARENT, None, *said, wording.REPARENTED)
 
-    def _compare_lists(
-        self, expected: Sequence[oracle.Expected], found: Sequence[RebuiltMessage]
+    def _compare_lists(self, expected: list[oracle.Expected], found: list[RebuiltMessage]) -> None:
+        """Where both only add to the lists that came before, the verdict on those stands."""
+        depth = self._link.ns.count(":")
+        last, done = self._compared.pop(depth, None), 0
+        if last and last.begins(expected, found):
+            done = len(last.expected)
+            self._faults |= last.faults
+        self._compare_from(done, expected, found)
+        if len(expected) == len(found):
+            self._compared[depth] = _Compared(expected, found, frozenset(self._faults))
+
+    def _compare_from(
+        self, start: int, expected: list[oracle.Expected], found: list[RebuiltMessage]
     ) -> None:
-        for seq, wanted, held in _aligned(expected, found):
+        for seq, wanted, held in _aligned(expected[start:], found[start:], start):
             parts = (held.own, *held.calls) if held else ()
             for claim, part in zip_longest(wanted.claims if wanted else (), parts):
                 if wanted is None or claim is None:
@@ -301,7 +324,7 @@ class _Comparison:
 
 
 def _aligned(
-    expected: Sequence[oracle.Expected], found: Sequence[RebuiltMessage]
+    expected: Sequence[oracle.Expected], found: Sequence[RebuiltMessage], first_seq: int
 ) -> Iterator[tuple[int, oracle.Expected | None, RebuiltMessage | None]]:
     """Pairs the two lists, so that one absent message does not put all later ones in the wrong."""
     runs = [(0, len(expected), 0, len(found))]
@@ -311,7 +334,7 @@ def _aligned(
         runs = [opcode[1:] for opcode in SequenceMatcher(None, left, right).get_opcodes()]
     for start, stop, found_start, found_stop in runs:
         pairs = zip_longest(expected[start:stop], found[found_start:found_stop])
-        for seq, (wanted, held) in enumerate(pairs, start):
+        for seq, (wanted, held) in enumerate(pairs, first_seq + start):
             yield seq, wanted, held
 
 

@@ -10,6 +10,7 @@ from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.fidelity import oracle
 from osyra_langgraph.mapping.checkpoint import FROM_PARENT, Address, Checkpoint
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.values import same_items
 
 # A checkpoint without children is of use only to the subgraphs that it started.
 _HEADS_KEPT = 64
@@ -32,6 +33,7 @@ class _Ancestor:
     expected: ExpectedCheckpoint
     is_delta: bool = False
     items: list[Any] = field(default_factory=list)
+    read: list[oracle.Message] = field(default_factory=list)
 
 
 def expected_checkpoints(
@@ -86,13 +88,17 @@ def _read(
     else:
         current.items = _replayed(channel, checkpoint, parent.items, options)
     before = parent.expected.messages if parent else []
-    read = [oracle.read(item) for item in current.items]
-    messages = oracle.expect(read, link, before, () if before else enclosing)
-    kept = set(map(id, before))
+    # An application's reducer may change a message in place.
+    is_stable = channel not in options.reducers
+    if parent and is_stable and same_items(current.items[: len(parent.items)], parent.items):
+        current.read = parent.read.copy()
+    known = len(current.read)
+    current.read += map(oracle.read, current.items[known:])
+    messages = oracle.expect(current.read, link, before, () if before else enclosing)
     current.expected.messages = messages
-    current.expected.added = frozenset(
-        seq for seq, message in enumerate(messages) if id(message) not in kept
-    )
+    rest = {seq: id(messages[seq]) for seq in range(known, len(messages))}
+    kept = set(rest.values()).intersection(map(id, before)) if rest else ()
+    current.expected.added = frozenset(seq for seq in rest if rest[seq] not in kept)
     return current
 
 
