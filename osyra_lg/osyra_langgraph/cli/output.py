@@ -22,9 +22,13 @@ def warn(line: object) -> None:
     print(inert(line), file=sys.stderr)
 
 
-def say_json(value: object) -> None:
+def json_text(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    print(_ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def say_json(value: object) -> None:
+    print(json_text(value))
 
 
 def say_fields(fields: dict[str, object], indent: str = "") -> None:

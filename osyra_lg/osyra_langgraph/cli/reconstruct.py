@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from osyra_langgraph.cli.connection import Tag, connect, tag_query
 from osyra_langgraph.cli.options import AsJson, Workspace
-from osyra_langgraph.cli.output import counted, say, say_json
+from osyra_langgraph.cli.output import counted, json_text, say
 from osyra_langgraph.errors import ConfigurationError, SourceError
 
 if TYPE_CHECKING:
@@ -42,13 +43,29 @@ def reconstruct_thread(
     wanted = None if every else _wanted_id(thread, tag, checkpoint_id)
     chosen = (found for found in thread.checkpoints() if wanted in (None, found.link.id))
     if as_json:
-        for checkpoint in chosen:
-            say_json(checkpoint.as_json())
+        _say_as_json(chosen)
         return
     say(f"Thread {tag}")
     for checkpoint in chosen:
         _say_checkpoint(checkpoint, only_changes=every)
     _say_branches(thread, wanted)
+
+
+def _say_as_json(checkpoints: Iterable["RebuiltCheckpoint"]) -> None:
+    """Every line repeats the history, but each message is serialized once."""
+    texts: dict[int, str] = {}
+    # Kept alive, so that no other object gets their ids.
+    serialized: list[RebuiltMessage] = []
+
+    def serialize(message: "RebuiltMessage") -> str:
+        serialized.append(message)
+        texts[id(message)] = text = json_text(message.as_json())
+        return text
+
+    for checkpoint in checkpoints:
+        opening = json_text(replace(checkpoint, messages=[]).as_json()).removesuffix("]}")
+        listed = ", ".join([texts.get(id(m)) or serialize(m) for m in checkpoint.messages])
+        print(opening, listed, "]}", sep="")
 
 
 def _why_no_checkpoint(thread: "RebuiltThread", tag: str) -> str:
