@@ -225,6 +225,17 @@ def test_a_rejected_claim_is_set_aside_and_holds_nothing_up(wrap, client, monkey
     assert [len(body) for body in bodies(client)] == [6, 70_000, 5]
 
 
+def test_a_server_with_a_lower_size_limit_holds_nothing_up(wrap, ome, client, monkeypatch):
+    ome.stop()
+    limit = [("grpc.max_receive_message_length", 20_000)]
+    monkeypatch.setattr("osyra_fake_ome.server.SIZE_LIMITS", limit)
+    ome.start()
+    saver = wrap(MemorySaver())
+    say(chain(saver), "x" * 30_000, "a")
+    eventually(lambda: not saver.flush(0.2) and not saver.status().buffer_depth)
+    assert (bodies(client), saver.status().rejected) == (["a", "re: a"], 2)
+
+
 def test_an_expired_grant_keeps_claims_until_it_is_renewed(wrap, ome, client, tmp_path):
     ome.expire_grant("runtime")
     env = ome.env("runtime") | {"OSYRA_ADAPTER_LOG_DIR": str(tmp_path / "logs")}

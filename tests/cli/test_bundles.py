@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from cli.in_process import invoke, ome_commands
@@ -58,3 +60,11 @@ def test_inspect_refuses_a_tampered_bundle(folder):
     result = invoke("ome", "inspect-bundle", path)
     assert (result.status, result.out) == (1, "")
     assert "a.ome: a block does not match its hash" in result.err
+
+
+def test_imports_overlap_and_are_told_in_order(ome, folder, monkeypatch):
+    both_arrived = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(ome.faults, "before", lambda *_: both_arrived.wait())
+    result = ome_commands(ome)("import-bundle", folder, "--json")
+    files = sorted(map(str, folder.rglob("*.ome")))
+    assert [(line["file"], line["created"]) for line in result.json] == [(f, 1) for f in files]

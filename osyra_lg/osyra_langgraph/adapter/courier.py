@@ -1,6 +1,8 @@
 """Delivers batches to OME, several claims at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.outbox import Batch, Outbox, Rejection
@@ -51,20 +53,28 @@ class Courier:
             del queue[:count]
 
     def _send_at_once(self, claims: list[tuple[int, Claim]]) -> None:
-        errors = self._client.create_claims([encode_ordered(claim) for _, claim in claims])
+        answers = [self._start(encode_ordered(claim), len(claims) == 1) for _, claim in claims]
         failure: OmeError | None = None
-        for (batch, claim), error in zip(claims, errors, strict=True):
-            if error is None:
+        for (batch, claim), wait_for_answer in zip(claims, answers, strict=True):
+            try:
+                wait_for_answer()
                 self._health.delivered += 1
-            elif isinstance(error, RejectedError):
+            except RejectedError as error:
                 self._set_aside(batch, claim, error)
-            else:
+            except OmeError as error:
                 failure = error
                 continue
             self._answered.add((claim["tag"], claim["key"]))
         self._window = 1 if failure else min(2 * self._window, _MAX_CALLS_AT_ONCE)
         if failure:
             raise failure
+
+    def _start(self, claim: bytes, is_alone: bool) -> Callable[[], object]:
+        if not is_alone:
+            with suppress(RejectedError):  # It is raised again in its turn.
+                return self._client.start_claim(claim).result
+        # A blocking call is cheaper, and needs no thread.
+        return partial(self._client.create_claim, claim)
 
     def _send_records(self, records: Sequence[tuple[int, Entry]]) -> None:
         try:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from osyra_langgraph.backfill.bundling import DraftedThread, Spool
 from osyra_langgraph.backfill.executors import Job, cluster_at, in_processes
+from osyra_langgraph.backfill.importing import Import, overlapped
 from osyra_langgraph.backfill.output import OutputFolder
 from osyra_langgraph.backfill.stores.base import Store
 from osyra_langgraph.errors import OmeError, RejectedError
@@ -78,8 +79,10 @@ class Migration:
                 from osyra_langgraph.ome.client import OmeClient
 
                 client = stack.enter_context(OmeClient(destination.endpoint, destination.identity))
-            for thread in self._drafted(Spool(folder.spool.absolute()), stack):
-                cids = self._publish(thread, folder, destination.identity, client)
+            drafted = self._drafted(Spool(folder.spool.absolute()), stack)
+            published = (self._publish(t, folder, destination.identity, client) for t in drafted)
+            for (thread, cids), last_import in overlapped(published):
+                self._finish(thread, last_import)
                 folder.note_skipped(thread.skipped)
                 if thread.error:
                     folder.note_skipped([{"thread_id": thread.thread_id, "reason": thread.error}])
@@ -106,30 +109,27 @@ class Migration:
         folder: OutputFolder,
         identity: Identity,
         client: "OmeClient | None",
-    ) -> list[str]:
+    ) -> tuple[tuple[DraftedThread, list[str]], Import | None]:
+        """The import of the thread's last bundle is left under way."""
         tag = self.job.options.tag(thread.thread_id)
-        cids = []
+        cids, under_way = [], None
         for part, draft in enumerate(thread.drafts, 1):
             cid, data = bundle.seal(draft, identity)
             folder.write_bundle(thread.thread_id, tag, part, cid, data)
             cids.append(cid)
-            if client and not self.totals.import_error:
-                self._import(thread, client, data)
+            self._finish(thread, under_way)
+            under_way = Import(client, data) if client and not self.totals.import_error else None
         if cids:
             folder.remove_parts_from(thread.thread_id, tag, len(cids) + 1)
-        return cids
+        return (thread, cids), under_way
 
-    def _import(self, thread: DraftedThread, client: "OmeClient", data: bytes) -> None:
-        from osyra_langgraph.backfill.importing import import_patiently
-
+    def _finish(self, thread: DraftedThread, under_way: Import | None) -> None:
+        if under_way is None or self.totals.import_error:
+            return
         try:
-            tally = import_patiently(client, data)
+            thread.counts.update(under_way.finish())
         except RejectedError as error:
             thread.error = str(error)
         except OmeError as error:
             self.totals.import_error = str(error)
             self.warn(f"Importing stopped; bundles are still being written. {error}")
-        else:
-            thread.counts.update(
-                created=tally.created, duplicates=tally.duplicates, barred=tally.barred
-            )

@@ -1,7 +1,8 @@
 """`osyra ome import-bundle` and `inspect-bundle`."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,28 +21,31 @@ Paths = Annotated[
 
 def import_bundle(paths: Paths, workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Import bundles, each whole or not at all. Importing one again adds nothing."""
-    from osyra_langgraph.backfill.importing import import_patiently
-    from osyra_langgraph.ome import bundle
+    from osyra_langgraph.backfill.importing import Import, overlapped
+    from osyra_langgraph.ome.bundle import cid_of
 
     totals: Counter[str] = Counter()
+    failures = _Failures()
 
-    def send(path: Path) -> None:
-        data = _read(path)
-        cid = bundle.cid_of(data)
-        tally = import_patiently(client, data)
-        counts = {"created": tally.created, "duplicates": tally.duplicates, "barred": tally.barred}
-        totals.update(counts, bundles=1)
-        if as_json:
-            say_json({"file": str(path), "cid": cid, **counts})
-        else:
-            say(f"{path} ... {_tally_text(Counter(counts))} ... bundle CID: {cid}")
+    def started() -> Iterator[tuple[tuple[Path, str], Import]]:
+        for path in _bundle_files(paths, failures):
+            with failures.of(path):
+                data = _read(path)
+                yield (path, cid_of(data)), Import(client, data)
 
     with connect(workspace) as client:
-        failures = _for_each_bundle(paths, send)
+        for (path, cid), under_way in overlapped(started()):
+            with failures.of(path):
+                counts = under_way.finish()
+                totals.update(counts, bundles=1)
+                if as_json:
+                    say_json({"file": str(path), "cid": cid, **counts})
+                else:
+                    say(f"{path} ... {_tally_text(Counter(counts))} ... bundle CID: {cid}")
     if not as_json:
-        failed = f"; {failures:,} failed" if failures else ""
+        failed = f"; {failures.count:,} failed" if failures.count else ""
         say(f"Imported {counted(totals['bundles'], 'bundle')}: {_tally_text(totals)}{failed}.")
-    raise typer.Exit(1 if failures else 0)
+    raise typer.Exit(1 if failures.count else 0)
 
 
 def inspect_bundle(
@@ -50,8 +54,11 @@ def inspect_bundle(
     as_json: AsJson = False,
 ) -> None:
     """Check each hash and the signature of bundles, offline, and show what they hold."""
-    failures = _for_each_bundle(paths, lambda path: _inspect(path, show_claims, as_json))
-    raise typer.Exit(1 if failures else 0)
+    failures = _Failures()
+    for path in _bundle_files(paths, failures):
+        with failures.of(path):
+            _inspect(path, show_claims, as_json)
+    raise typer.Exit(1 if failures.count else 0)
 
 
 def _inspect(path: Path, show_claims: bool, as_json: bool) -> None:
@@ -84,21 +91,29 @@ def _inspect(path: Path, show_claims: bool, as_json: bool) -> None:
     say()
 
 
-def _for_each_bundle(paths: list[Path], handle: Callable[[Path], None]) -> int:
-    """A bad bundle is named and the rest go on. Gives the number of failures."""
-    failures = 0
+class _Failures:
+    """A bad bundle is named and counted, and the rest go on."""
+
+    count = 0
+
+    def add(self, problem: str) -> None:
+        warn(f"Error: {problem}.")
+        self.count += 1
+
+    @contextmanager
+    def of(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (FormatError, RejectedError) as error:
+            self.add(f"{path}: {error}")
+
+
+def _bundle_files(paths: list[Path], failures: _Failures) -> Iterator[Path]:
     for path in map(Path.expanduser, paths):
         files = sorted(path.rglob("*.ome")) if path.is_dir() else [path]
         if not files:
-            warn(f"Error: {path} holds no .ome file.")
-            failures += 1
-        for file in files:
-            try:
-                handle(file)
-            except (FormatError, RejectedError) as error:
-                warn(f"Error: {file}: {error}.")
-                failures += 1
-    return failures
+            failures.add(f"{path} holds no .ome file")
+        yield from files
 
 
 def _read(path: Path) -> bytes:

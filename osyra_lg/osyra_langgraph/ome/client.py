@@ -1,7 +1,8 @@
 """The one place that talks to OME. It never retries; that is up to its callers."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, cast
@@ -33,9 +34,17 @@ _CHANNEL_OPTIONS = (
     # gRPC's own pause between connection attempts would otherwise grow to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Without these, calls go on timing out for a quarter of an hour on a connection that a
+    # firewall has dropped. Servers take more frequent pings for abuse.
+    ("grpc.keepalive_time_ms", 300_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.use_local_subchannel_pool", 1),
 )
 _BULK_TIMEOUT = 120.0
+# A request gets time for its size, or a large one would never pass a slow link.
+_SLOW_BYTES_PER_SECOND = 50_000
+# How gRPC's servers word their size limit, which shares its status with rate limits.
+_TOO_LARGE = re.compile("message.* larger than max|exceeds maximum size")
 _ERRORS = {
     grpc.StatusCode.INVALID_ARGUMENT: RejectedError,
     grpc.StatusCode.NOT_FOUND: RejectedError,
@@ -56,6 +65,22 @@ class StoredEntry(NamedTuple):
     status: Status
     entry: Entry | None
     digest: bytes
+
+
+class PendingWrite:
+    """A call under way. Dropping it cancels the call."""
+
+    def __init__(self, future: Any, translate: Callable[[Any], OmeError]) -> None:
+        self._future = future
+        self._translate = translate
+
+    def is_done(self) -> bool:
+        return bool(self._future.done())
+
+    def result(self) -> pb.Tally:
+        if error := self._future.exception():
+            raise self._translate(error)
+        return cast(pb.Tally, self._future.result())
 
 
 class OmeClient:
@@ -85,22 +110,8 @@ class OmeClient:
     def create_claim(self, claim: bytes) -> pb.Tally:
         return cast(pb.Tally, self._call("CreateClaim", pb.CreateClaimRequest(claim=claim)))
 
-    def create_claims(self, claims: Sequence[bytes]) -> list[OmeError | None]:
-        """One call for each claim, all under way at once. Gives each one's error, if any."""
-        if len(claims) == 1:  # A blocking call is cheaper, and needs no thread.
-            try:
-                self.create_claim(claims[0])
-            except OmeError as error:
-                return [error]
-            return [None]
-        calls: list[Any] = []
-        for claim in claims:
-            try:
-                method, arguments = self._prepare("CreateClaim", pb.CreateClaimRequest(claim=claim))
-                calls.append(method.future(**arguments))
-            except RejectedError as error:
-                calls.append(error)
-        return [self._outcome(call) for call in calls]
+    def start_claim(self, claim: bytes) -> PendingWrite:
+        return self._start("CreateClaim", pb.CreateClaimRequest(claim=claim))
 
     def put_records(self, records: Sequence[bytes]) -> None:
         self._call("PutRecords", pb.PutRecordsRequest(records=records))
@@ -111,6 +122,9 @@ class OmeClient:
     def import_bundle(self, bundle: bytes) -> pb.Tally:
         request = pb.ImportBundleRequest(bundle=bundle)
         return cast(pb.Tally, self._call("ImportBundle", request, _BULK_TIMEOUT))
+
+    def start_import(self, bundle: bytes) -> PendingWrite:
+        return self._start("ImportBundle", pb.ImportBundleRequest(bundle=bundle), _BULK_TIMEOUT)
 
     def claims(self, tag: str | pb.TagQuery) -> Iterator[Claim]:
         """Live claims, tag by tag, in conversation order. A string is an exact tag."""
@@ -158,10 +172,13 @@ class OmeClient:
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
+    def _start(self, name: str, request: Message, timeout: float | None = None) -> PendingWrite:
+        method, arguments = self._prepare(name, request, timeout)
+        return PendingWrite(method.future(**arguments), self._translate)
+
     def _prepare(
         self, name: str, request: Message, timeout: float | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        # gRPC would report this with the status that also means "rate-limited".
         if (size := request.ByteSize()) > MAX_REQUEST_BYTES + 1024:
             raise RejectedError(f"The request has {size:,} bytes; OME takes {MAX_REQUEST_BYTES:,}.")
         if self._channel is None:
@@ -170,7 +187,7 @@ class OmeClient:
         proof = prove(self.identity, name, request).SerializeToString()
         return getattr(self._stub, name), {
             "request": request,
-            "timeout": timeout or self._timeout,
+            "timeout": (timeout or self._timeout) + size / _SLOW_BYTES_PER_SECOND,
             "metadata": ((PROOF_HEADER, proof),),
         }
 
@@ -184,11 +201,6 @@ class OmeClient:
         options = (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0))
         return grpc.insecure_channel(self.endpoint.target, options)
 
-    def _outcome(self, call: Any) -> OmeError | None:
-        if isinstance(call, OmeError):
-            return call
-        return self._translate(error) if (error := call.exception()) else None
-
     def _translate(self, error: Any) -> OmeError:
         code, details = error.code(), error.details() or ""
         if kind := _ERRORS.get(code):
@@ -196,6 +208,8 @@ class OmeClient:
                 details += f" See `osyra iam describe-signer-did {self.identity.signer_did}`."
             return kind(f"OME refused the request: {details}")
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            if _TOO_LARGE.search(details):
+                return RejectedError(f"OME refused the request for its size: {details}")
             pause_ms = dict(error.trailing_metadata() or ()).get(RETRY_AFTER_HEADER, "")
             pause = int(pause_ms) / 1000 if pause_ms.isdecimal() else 0.0
             return UnavailableError(f"OME is rate-limiting: {details}", pause)
