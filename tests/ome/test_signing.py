@@ -1,4 +1,5 @@
 import os
+from unittest.mock import Mock, patch
 
 import boto3
 import pytest
@@ -74,6 +75,18 @@ def test_an_unusable_kms_key_fails_at_once(kms):
     kms.add_client_error("sign", "AccessDeniedException")
     with pytest.raises(ConfigurationError, match="AccessDeniedException"):
         load_signer(KmsSigner(ARN, kms.client))
+
+
+def test_a_forked_child_gets_a_kms_client_of_its_own(kms, monkeypatch):
+    connect = Mock(return_value=kms.client)
+    monkeypatch.setattr("osyra_langgraph.ome.signing._kms_client", connect)
+    offer_public_key(kms, KEY)
+    signer = KmsSigner(ARN)
+    for process_id, clients in ((os.getpid(), 1), (0, 2), (0, 2)):
+        kms.add_response("sign", {"Signature": b"signed"})
+        with patch("os.getpid", return_value=process_id):
+            signer.sign(b"x")
+        assert connect.call_count == clients
 
 
 def test_a_later_kms_failure_is_a_signing_error(kms):

@@ -1,5 +1,7 @@
 """Ed25519 signers, and what exactly they sign."""
 
+import os
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -50,9 +52,11 @@ class KmsSigner:
 
     def __init__(self, arn: str, client: Any = None) -> None:
         self._arn = arn
-        self._client = client or _kms_client(arn)
+        # A forked child must not share its parent's connections.
+        self._client_for = cache(lambda _process_id: client or _kms_client(arn))
+        kms = self._client_for(os.getpid())
         try:
-            described = self._client.get_public_key(KeyId=arn)
+            described = kms.get_public_key(KeyId=arn)
         except Exception as error:
             raise ConfigurationError(f"Cannot use KMS key {arn}: {error}") from error
         key = serialization.load_der_public_key(described["PublicKey"])
@@ -62,7 +66,7 @@ class KmsSigner:
 
     def sign(self, message: bytes) -> bytes:
         try:
-            reply = self._client.sign(
+            reply = self._client_for(os.getpid()).sign(
                 KeyId=self._arn,
                 Message=message,
                 MessageType="RAW",
