@@ -4,6 +4,7 @@ import time
 
 from osyra_langgraph.backfill.stores.saver import SaverStore
 from osyra_langgraph.backfill.walker import walk
+from osyra_langgraph.fidelity.verification.comparison import Rules, compare_thread
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.ome.model import encode, encode_ordered
 
@@ -33,6 +34,12 @@ def assert_mirrored(client, inner, thread_id="t", options=OPTIONS):
     expected = walked(SaverStore(inner), thread_id, options)
     assert expected
     assert in_ome(client, thread_id, options) == expected
+
+
+def assert_as_the_oracle_says(client, inner, thread_id):
+    result = compare_thread(SaverStore(inner), client, thread_id, Rules(OPTIONS))
+    assert result.mismatches == []
+    assert result.matching == len(result.states) > 0
 
 
 def eventually(condition, seconds=30):

@@ -10,7 +10,7 @@ import pytest
 from langgraph.checkpoint.memory import MemorySaver
 
 import agents
-from mirroring import assert_mirrored, bodies
+from mirroring import assert_as_the_oracle_says, assert_mirrored, bodies
 from osyra_langgraph.backfill.stores.saver import SaverStore
 
 
@@ -73,4 +73,5 @@ def test_processes_killed_at_random_lose_nothing(agent, client, wrap, sqlite_sav
     thread_ids = SaverStore(sqlite_saver).thread_ids()
     assert len(thread_ids) > 2
     for thread_id in thread_ids:
+        assert_as_the_oracle_says(client, sqlite_saver, thread_id)
         assert_mirrored(client, sqlite_saver, thread_id)
