@@ -332,3 +332,15 @@ def test_in_an_outage_a_volatile_stores_claims_are_on_disk_when_put_returns(wrap
     saver = wrap(MemorySaver())
     say(chain(saver), "a")
     assert saver.status().buffer_depth == 2
+
+
+def test_a_stalled_call_does_not_keep_later_claims_off_the_disk(wrap, ome, monkeypatch):
+    monkeypatch.setattr("osyra_langgraph.ome.client._SLOW_BYTES_PER_SECOND", 1)
+    saver = wrap(MemorySaver())
+    say(chain(saver), "a")
+    assert saver.flush(30)
+    ome.faults.stall = 600
+    onlooker = wrap(MemorySaver())
+    for turn in range(1, 4):
+        say(chain(saver), "b")
+        eventually(lambda depth=2 * turn: onlooker.status().buffer_depth == depth)

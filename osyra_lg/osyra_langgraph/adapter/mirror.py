@@ -88,15 +88,16 @@ class Mirror:
         self.scribe.owe(put, certain=False)
         self._ledger.end(put.span, None)
 
-    def write(self, patience: float = _MAX_WAIT_FOR_ENCLOSING) -> None:
-        """Get finished puts to disk. An enclosing checkpoint may never be put, or put elsewhere."""
+    def write(self, patience: float = _MAX_WAIT_FOR_ENCLOSING) -> int:
+        """Get finished puts to disk, and count them."""
+        # An enclosing checkpoint may never be put, or be put elsewhere.
         cutoff = time.monotonic() - patience
         with self._lock:
             overdue = [place for place, (since, _) in self._early.items() if since <= cutoff]
             puts = [put for place in overdue for put in self._early.pop(place)[1]]
         for put in puts:
             self.scribe.add(put)
-        self.scribe.write()
+        return self.scribe.write()
 
     def before_removal(self, thread_ids: Iterable[Any] | None) -> Collection[str] | None:
         """Buffer what the threads still owe; None stands for any thread."""

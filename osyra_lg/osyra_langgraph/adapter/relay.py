@@ -19,6 +19,8 @@ from osyra_langgraph.errors import ConfigurationError, DeliveryError
 from osyra_langgraph.ome.client import OmeClient
 
 CLOSING_FLUSH_SECONDS = 2.0
+# Nothing is woken for a put: a round shares one commit and one records call among many.
+_WRITE_EVERY = 0.1
 
 
 class Relay:
@@ -32,12 +34,13 @@ class Relay:
         self.catch_up = CatchUp(inner, config.options, self.buffer, self.health)
         self.mirror = Mirror(config.options, self.buffer, self.catch_up, self.health)
         self._client = OmeClient(config.endpoint, config.identity)
-        self.sender = Sender(self._client, self.buffer, self.health, self.mirror.write, self.status)
+        self.sender = Sender(self._client, self.buffer, self.health, self.status)
         self.is_closed = False
         self._counts = 0, 0, 0
         self._closing = threading.Lock()
         self._sending = threading.Thread(target=self._send, name="osyra-sender", daemon=True)
         self._sending.start()
+        threading.Thread(target=self._write, name="osyra-scribe", daemon=True).start()
         threading.Thread(target=self.catch_up.run, name="osyra-catch-up", daemon=True).start()
         self.health.note("Mirroring to %s from %s.", config.endpoint.target, self.buffer.folder)
 
@@ -106,6 +109,12 @@ class Relay:
         self._client.close()
         self._sending.join(0.3)
         self._release()
+
+    def _write(self) -> None:
+        """Apart from the sender, which a stalled call may hold for many seconds."""
+        while not self.sender.stopped.wait(_WRITE_EVERY):
+            if self.mirror.write():
+                self.sender.hurry()
 
     def _send(self) -> None:
         try:

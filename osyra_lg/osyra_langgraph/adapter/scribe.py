@@ -33,7 +33,7 @@ class Put:
 
 
 class Scribe:
-    """Puts wait in memory for the sender's next round: their spans cover a crash until then."""
+    """Puts wait in memory for the next round of writing: their spans cover a crash until then."""
 
     def __init__(self, options: MappingOptions, buffer: Buffer, health: Health) -> None:
         self._options = options
@@ -44,13 +44,13 @@ class Scribe:
 
     def add(self, put: Put) -> None:
         self._queue.append(put)
-        # A store that dies with the process cannot be read back, and a sender that is failing or
-        # has yet to reach OME may not come round for long.
+        # A store that dies with the process cannot be read back. Writing at once is over the step
+        # budget, so it is done only while OME is in doubt.
         is_urgent = self._buffer.store_is_volatile and not self._buffer.is_draining
         if is_urgent or len(self._queue) > _MAX_QUEUED:
             self.write()
 
-    def write(self) -> None:
+    def write(self) -> int:
         with self._writing:
             puts = [self._queue.popleft() for _ in range(len(self._queue))]
             try:
@@ -61,6 +61,7 @@ class Scribe:
                 if put.batch is None:
                     self.owe(put, certain=True)
                 self._buffer.ledger.end(put.span, put.batch)
+            return len(puts)
 
     def owe(self, put: Put, certain: bool) -> None:
         self._buffer.owe(put.place[:2], put.place[2], certain, put.original_id)

@@ -17,7 +17,7 @@ from osyra_langgraph.ome import ome_pb2 as pb
 from osyra_langgraph.ome.client import OmeClient, usable_in_this_process
 from osyra_langgraph.ome.model import key_of
 
-# Nothing wakes the sender for a put: a round shares one commit and one records call among many.
+# Other processes add to the outbox too, and cannot wake us.
 _ROUND, _ROUND_WHILE_AWAITED = 0.1, 0.01
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _BACKOFF_WHILE_AWAITED = 0.1, 5.0, 0.25
 _TIDY_EVERY, _REPORT_EVERY, _REPORT_UNCHANGED_EVERY = 1.0, 2.0, 60.0
@@ -29,7 +29,6 @@ class Sender:
         client: OmeClient,
         buffer: Buffer,
         health: Health,
-        write_puts: Callable[[], None],
         status: Callable[[], Status],
     ) -> None:
         self.courier = Courier(client, buffer.outbox, health)
@@ -42,7 +41,6 @@ class Sender:
         self._client = client
         self._buffer = buffer
         self._health = health
-        self._write_puts = write_puts
         self._status = status
         self._failures = 0
         self._failed_at = self._backoff = self._pause_asked = 0.0
@@ -52,7 +50,6 @@ class Sender:
     def run(self) -> None:
         while not self.stopped.is_set():
             self._hurry.clear()
-            self._write_puts()
             self._keep_house()
             if usable_in_this_process() and self._is_due():
                 self._drain()
@@ -114,7 +111,6 @@ class Sender:
     def _keep_house(self) -> None:
         if time.monotonic() - self._tidied_at < _TIDY_EVERY:
             return
-        self._write_puts()
         self._tidied_at = time.monotonic()
         try:
             self._buffer.scrub()

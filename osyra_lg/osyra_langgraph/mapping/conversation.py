@@ -1,6 +1,6 @@
 """A checkpoint's message list, read at a cost that follows what changed since an earlier one."""
 
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from osyra_langgraph.mapping.messages import REMOVAL, Message, read_message
@@ -8,7 +8,6 @@ from osyra_langgraph.mapping.values import equal, same_items
 
 _REMOVE_ALL = "__remove_all__"
 _MESSAGE_OVERHEAD_BYTES = 1000
-_fields = attrgetter("__dict__")
 # Shared, so that comparing a long list touches less memory.
 _NO_ITEMS: dict[type, Any] = {dict: {}, list: []}
 # Nothing else that is mutable in a message can change its claims.
@@ -137,7 +136,7 @@ def _size(messages: list[Message]) -> int:
 
 def _comparable(items: list[Any]) -> list[Any]:
     try:
-        return list(map(_fields, items))
+        return [item.__dict__ for item in items]
     except AttributeError:
         return [getattr(item, "__dict__", item) for item in items]
 
