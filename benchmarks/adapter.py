@@ -83,7 +83,7 @@ def time_added_to_put(wrappers, folder):
     heading("Added to one put, median µs (p99)", "Messages", *wrappers, "Faster peer / ours")
     for length, threads, steps in ((10, 60, 6), (100, 10, 30), (1000, 2, 60)):
         added = defaultdict(list)
-        for _, (name, wrap) in itertools.product(range(3), wrappers.items()):
+        for _, (name, wrap) in itertools.product(range(7), wrappers.items()):
             saver = wrap(inner := TimedSqlite(folder))
             started = [Thread(saver, length - steps // 2) for _ in range(threads)]
             for thread in started:
@@ -123,6 +123,45 @@ def time_added_to_turn(wrappers, folder):
         bare = statistics.median(bare_times)
         ratio = added["osyra"] / min(added[peer] for peer in PEERS)
         row(turns, *(f"{value * 1e3:.2f}" for value in (bare, *added.values())), f"{ratio:.2f}")
+
+
+def cost_by_shape(wrap, folder):
+    """Processor time, since a graph's calls overlap and wait for each other."""
+
+    def count(saver, sign, total):
+        def counted(method, *args, **kwargs):
+            started = time.thread_time()
+            result = method(*args, **kwargs)
+            total.append(sign * (time.thread_time() - started))
+            return result
+
+        for name in ("put", "put_writes", "get_tuple", "get_delta_channel_history"):
+            setattr(saver, name, partial(counted, getattr(saver, name)))
+
+    def added(build, length, notes):
+        saver, total, turns = wrap(inner := TimedSqlite(folder)), [], []
+        count(inner, -1, total)
+        count(saver, 1, total)
+        graph, thread_id = build(saver), uuid.uuid4().hex
+        start = {"messages": Thread(None, length).messages, "notes": notes}
+        graph.invoke(start, agents.thread(thread_id))
+        drain(saver)
+        for _ in range(20):
+            total.clear()
+            agents.say(graph, TEXT, thread_id=thread_id)
+            turns.append(sum(total))
+        return f"{statistics.median(turns) * 1e3:.2f}"
+
+    heading("Added to the saver's calls in a turn, ms", "Shape", "100 messages", "1,000 messages")
+    large = {str(number): TEXT for number in range(4000)}
+    shapes = {
+        "A plain list": (agents.chain, None),
+        "A delta channel": (partial(agents.chain, state=agents.delta_state(None, 1000)), None),
+        "A subgraph": (partial(agents.chain, sub=agents.chain(None)), None),
+        "1 MB of unchanged state": (agents.chain, large),
+    }
+    for name, (build, notes) in shapes.items():
+        row(name, *(added(build, length, notes) for length in (100, 1000)))
 
 
 def delivery(wrap, folder):
@@ -187,6 +226,7 @@ def main(parts):
         measures = {
             "put": partial(time_added_to_put, wrappers),
             "turn": partial(time_added_to_turn, wrappers),
+            "shapes": partial(cost_by_shape, osyra),
             "delivery": partial(delivery, osyra),
             "memory": partial(memory, osyra),
         }
