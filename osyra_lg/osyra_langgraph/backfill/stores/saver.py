@@ -1,10 +1,12 @@
 """Reads any saver, sync or async, through the read methods of its public API."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
+from uuid import UUID
 
 from osyra_langgraph.backfill.stores.base import Link, Store, StoredThread, Write, parents_first
 from osyra_langgraph.errors import SourceError, UnreadableError
@@ -17,6 +19,8 @@ Runner = Callable[[Coroutine[Any, Any, Any]], Any]
 # Checkpoints repeat their history, so a long thread is listed once and then fetched one by one.
 _MAX_KEPT_ITEMS = 20_000
 _FIRST_PAGE = 16
+# Some savers have a limit of their own for when none is given. Redis's is 10,000.
+_LIKELY_DEFAULT_LIMITS = {size * 10**power for size in (10, 20, 25, 50) for power in range(5)}
 
 
 class SaverStore(Store):
@@ -36,11 +40,14 @@ class SaverStore(Store):
         self._use_async = prefer_async
         self._resources = resources or ExitStack()
         self._ids_as_stored: dict[str, Any] = {}
+        self._subgraphs: defaultdict[str, set[str]] = defaultdict(set)
 
     def thread_ids(self) -> list[str]:
         def note(stored: Any) -> None:
             thread_id = stored.config["configurable"]["thread_id"]
             self._ids_as_stored[str(thread_id)] = thread_id
+            if ns := link_of(stored).ns:
+                self._subgraphs[str(thread_id)].add(ns)
 
         try:
             self.each(None, note)
@@ -53,14 +60,29 @@ class SaverStore(Store):
     @contextmanager
     def thread(self, thread_id: str) -> Iterator[StoredThread]:
         try:
-            yield self.window(self._ids_as_stored.get(thread_id, thread_id), None)
+            thread = self._whole(self._ids_as_stored.get(thread_id, thread_id))
+            if not thread.links and self.has_thread(thread_id):
+                thread = self._whole(self._ids_as_stored[thread_id])
+            yield thread
         except SaverError as error:
             raise UnreadableError(str(error)) from error
 
     def has_thread(self, thread_id: str) -> bool:
-        found: list[Any] = []
-        self.each({"configurable": {"thread_id": thread_id}}, found.append, limit=1)
-        return bool(found)
+        def holds(candidate: Any) -> bool:
+            found: list[Any] = []
+            self._list({"configurable": {"thread_id": candidate}}, found.append, limit=1)
+            if found:
+                self._ids_as_stored[thread_id] = candidate
+            return bool(found)
+
+        if holds(thread_id):
+            return True
+        # LangGraph 0.2 hands ids on as the application gave them.
+        for kind in (int, UUID):
+            with suppress(ValueError, SaverError):
+                if str(kind(thread_id)) == thread_id and holds(kind(thread_id)):
+                    return True
+        return False
 
     def window(self, thread_id: Any, since: Mapping[str, str] | None) -> "SaverThread":
         """Of each namespace in `since`, the checkpoints from that id on; with None, all."""
@@ -75,18 +97,34 @@ class SaverStore(Store):
             lambda: getattr(self._saver, f"a{method}")(*args, **kwargs),
         )
 
-    def each(self, config: Any, visit: Callable[[Any], None], **kwargs: Any) -> None:
+    def each(
+        self,
+        config: Any,
+        visit: Callable[[Any], None],
+        limit: int | None = None,
+        is_enough: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Lists again with a higher limit while a listing is full. Many savers ignore `before`."""
+        while True:
+            count = self._list(config, visit, **({"limit": limit} if limit else {}))
+            is_full = count == limit if limit else count in _LIKELY_DEFAULT_LIMITS
+            if not is_full or is_enough():
+                return
+            limit = 4 * count
+
+    def _whole(self, thread_id: Any) -> "SaverThread":
+        return SaverThread(self, thread_id, None, self._subgraphs.get(str(thread_id), ()))
+
+    def _list(self, config: Any, visit: Callable[[Any], object], **kwargs: Any) -> int:
         """Some savers hold a lock while they list, so `visit` must not call the saver."""
 
-        def walk() -> None:
-            for stored in self._saver.list(config, **kwargs):
-                visit(stored)
+        def walk() -> int:
+            return len([visit(stored) for stored in self._saver.list(config, **kwargs)])
 
-        async def awalk() -> None:
-            async for stored in self._saver.alist(config, **kwargs):
-                visit(stored)
+        async def awalk() -> int:
+            return len([visit(stored) async for stored in self._saver.alist(config, **kwargs)])
 
-        self._either(walk, awalk)
+        return cast(int, self._either(walk, awalk))
 
     def _either(self, sync: Callable[[], Any], coroutine: Callable[[], Any]) -> Any:
         def attempt() -> Any:
@@ -100,7 +138,7 @@ class SaverStore(Store):
                 return attempt()
         except Exception as error:
             cause = error.__context__ if isinstance(error, NotImplementedError) else None
-            raise SaverError(f"{self.location} raised {cause or error!r}") from error
+            raise SaverError(f"{self.location} raised {described(cause or error)}") from error
 
 
 class SaverError(SourceError):
@@ -108,7 +146,13 @@ class SaverError(SourceError):
 
 
 class SaverThread(StoredThread):
-    def __init__(self, store: SaverStore, thread_id: Any, since: Mapping[str, str] | None) -> None:
+    def __init__(
+        self,
+        store: SaverStore,
+        thread_id: Any,
+        since: Mapping[str, str] | None,
+        subgraphs: Iterable[str] = (),
+    ) -> None:
         self._store = store
         self._thread_id = thread_id
         self._found: dict[Address, Link] = {}
@@ -116,6 +160,9 @@ class SaverThread(StoredThread):
         self._kept_items = 0
         if since is None:
             store.each({"configurable": {"thread_id": thread_id}}, self._note)
+        # Some savers take a config without a namespace to mean the root graph.
+        for ns in {*subgraphs} - {ns for ns, _ in self._found}:
+            store.each(self._config(ns), self._note)
         for ns, first_id in (since or {}).items():
             self._list_back_to(ns, first_id)
         self.links = parents_first(
@@ -160,13 +207,11 @@ class SaverThread(StoredThread):
 
     def _list_back_to(self, ns: str, first_id: str) -> None:
         """With a limit, since some savers fetch every row before they yield the first."""
-        limit = _FIRST_PAGE
-        while True:
-            self._store.each(self._config(ns), self._note, limit=limit)
-            ids = [link.id for link in self._found.values() if link.ns == ns]
-            if len(ids) < limit or min(ids) < first_id:
-                return
-            limit *= 4
+
+        def is_past_it() -> bool:
+            return any(link.ns == ns and link.id < first_id for link in self._found.values())
+
+        self._store.each(self._config(ns), self._note, _FIRST_PAGE, is_past_it)
 
     def _note(self, stored: Any) -> None:
         link = link_of(stored)
@@ -184,6 +229,13 @@ class SaverThread(StoredThread):
         if checkpoint_id:
             configurable["checkpoint_id"] = checkpoint_id
         return {"configurable": configurable}
+
+
+def described(error: BaseException) -> str:
+    """Drivers quote the address that they were given, password and all."""
+    from osyra_langgraph.fidelity.report.redaction import redact
+
+    return redact(repr(error))
 
 
 def link_of(stored: Any) -> Link:
