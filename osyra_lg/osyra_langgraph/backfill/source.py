@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -26,13 +26,15 @@ _NOTHING_IN_MEMORY = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """`address` is a SQLite path, a PostgreSQL URL or a saver's spec."""
 
     kind: str
     address: str = field(repr=False)
     schema: str | None = None
+    # Once it is known to be right, a worker that cannot connect waits for the server.
+    _was_reached: bool = field(default=False, init=False, repr=False, compare=False)
 
     @classmethod
     def parse(
@@ -58,7 +60,9 @@ class Source:
         if found == "postgres":
             return cls(found, url, schema)
         path = Path(unquote(sqlite_url[1]) if sqlite_url else url)
-        return cls(found, str(path.expanduser().absolute()))
+        with suppress(RuntimeError):  # No such user: a shell too leaves the ~ as it is.
+            path = path.expanduser()
+        return cls(found, str(path.absolute()))
 
     def open(self, new_codec: Callable[[], Codec] = Codec) -> Store:
         if self.kind == "sqlite":
@@ -69,7 +73,9 @@ class Source:
             from osyra_langgraph.backfill.stores.postgres import PostgresStore
         except ImportError:
             raise SourceError("PostgreSQL needs the `postgres` extra of osyra-langgraph.") from None
-        return PostgresStore(self.address, self.schema, new_codec)
+        store = PostgresStore(self.address, self.schema, new_codec, patient=self._was_reached)
+        self._was_reached = True
+        return store
 
 
 def choose_threads(store: Store, named: Sequence[str] | None) -> list[str]:
@@ -77,15 +83,22 @@ def choose_threads(store: Store, named: Sequence[str] | None) -> list[str]:
     if named is None:
         return store.thread_ids()
     chosen = list(dict.fromkeys(named))
-    if unknown := [thread_id for thread_id in chosen if not store.has_thread(thread_id)]:
+    if unknown := [thread_id for thread_id in chosen if not _exists(store, thread_id)]:
         raise SourceError(f"{store.location} has no thread {', '.join(map(repr, unknown))}.")
     return chosen
+
+
+def _exists(store: Store, thread_id: str) -> bool:
+    try:
+        return store.has_thread(thread_id)
+    except UnicodeEncodeError:  # An argument that is not UTF-8.
+        return False
 
 
 def _open_custom(spec: str) -> Store:
     from anyio.from_thread import start_blocking_portal
 
-    from osyra_langgraph.backfill.stores.saver import SaverStore
+    from osyra_langgraph.backfill.stores.saver import SaverStore, described
     from osyra_langgraph.specs import open_saver, resolve
 
     with ExitStack() as stack:
@@ -97,5 +110,5 @@ def _open_custom(spec: str) -> Store:
                 raise TypeError("it wants `storage`, but a source must open its existing data")
             saver = open_saver(make, portal, stack)
         except Exception as error:
-            raise SourceError(f"Cannot open saver {spec}: {error!r}") from None
+            raise SourceError(f"Cannot open saver {spec}: {described(error)}") from None
         return SaverStore(saver, lambda call: portal.call(lambda: call), resources=stack.pop_all())
