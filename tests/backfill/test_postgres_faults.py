@@ -91,7 +91,7 @@ def test_a_thread_pruned_while_the_connection_is_down_fails_alone(saver, role, s
 
     def prune(_):
         disconnect(saver, role)
-        saver.delete_thread("t")
+        saver.conn.execute("DELETE FROM checkpoints WHERE thread_id = 't'")
 
     with source.open() as store:
         with pytest.raises(UnreadableError, match="pruned while the connection was down"):
@@ -146,6 +146,13 @@ def test_row_level_security_is_never_silent(saver, source, table, caplog):
         assert "t" in store.thread_ids()
         assert walked(store) == walked(SaverStore(saver))
     assert "Row-level security may hide" in caplog.text
+
+
+def test_an_empty_table_hides_nothing(saver, source):
+    saver.conn.execute("TRUNCATE checkpoint_writes")
+    saver.conn.execute("ALTER TABLE checkpoint_writes ENABLE ROW LEVEL SECURITY")
+    with source.open() as store:
+        assert store.thread_ids() == ["t"]
 
 
 def test_partitions_share_row_addresses(saver, postgres_url):

@@ -32,6 +32,11 @@ _TABLES = """
     WHERE c.relname IN ('checkpoints', 'checkpoint_blobs', 'checkpoint_writes')
     GROUP BY n.nspname, c.relname, c.oid ORDER BY 1, 2
 """
+# LangGraph 0.2.20 may leave `checkpoint_writes` truly empty. A partitioned table has no size.
+_HIDES_ALL = """
+    SELECT NOT EXISTS (SELECT FROM {table}) AND (relkind = 'p' OR pg_relation_size(oid) > 0)
+    FROM pg_class WHERE oid = $1::text::regclass
+"""
 _ADDRESSES = "SELECT checkpoint_ns, checkpoint_id FROM {schema}.checkpoints WHERE thread_id = $1"
 _CHECKPOINTS = """
     SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint::text,
@@ -149,7 +154,8 @@ class PostgresStore(Store):
         secured = [name for name, table in tables.items() if table.has_row_security]
         self._may_hide_rows = bool(secured)
         for name in secured:
-            if not self._rows(self._sql(f"SELECT 1 FROM {{schema}}.{name} LIMIT 1")):
+            table = sql.Identifier(schema, name).as_string()
+            if self._rows(_HIDES_ALL.format(table=table), table) == [(True,)]:
                 raise SourceError(
                     f"Row-level security shows this role no row of `{name}` in {self.location}; "
                     "use the table's owner or a role with BYPASSRLS."
