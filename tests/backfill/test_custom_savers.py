@@ -50,6 +50,17 @@ def test_a_default_limit_hides_no_thread_and_no_checkpoint(count):
     assert ids_in(SaverStore(saver)) == ids
 
 
+def test_a_saver_that_takes_no_limit():
+    class Unlimited(InMemorySaver):
+        def list(self, config):
+            return super().list(config)
+
+    saver = Unlimited()
+    ids = fill(saver, 10)
+    assert ids_in(SaverStore(saver)) == ids
+    assert ids_in(SaverStore(saver), "unknown") == []
+
+
 def test_a_window_is_whole_though_other_namespaces_fill_its_first_page():
     saver = LikeRedis()
     ids = fill(saver, 5)

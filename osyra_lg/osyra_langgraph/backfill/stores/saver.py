@@ -124,7 +124,12 @@ class SaverStore(Store):
         async def awalk() -> int:
             return len([visit(stored) async for stored in self._saver.alist(config, **kwargs)])
 
-        return cast(int, self._either(walk, awalk))
+        try:
+            return cast(int, self._either(walk, awalk))
+        except SaverError as error:
+            if kwargs and isinstance(error.__cause__, TypeError | NotImplementedError):
+                return self._list(config, visit)  # It takes no limit.
+            raise
 
     def _either(self, sync: Callable[[], Any], coroutine: Callable[[], Any]) -> Any:
         def attempt() -> Any:
