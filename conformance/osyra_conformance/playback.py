@@ -56,6 +56,10 @@ class Player:
     def update(self, write: Any) -> None:
         self.run("update_state", config(self.thread, None), {"messages": write}, as_node="review")
 
+    def recompile(self) -> None:
+        """With strict msgpack a graph holds a copy of its saver, which sees no later change."""
+        self._compiled = None
+
     def run(self, method: str, *args: Any, **kwargs: Any) -> Any:
         if self._compiled is None or self._compiled[0] is not self.saver:
             paused = {} if Feature.INTERRUPT.available else {"interrupt_before": ["review"]}

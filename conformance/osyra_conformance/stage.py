@@ -2,23 +2,25 @@
 
 import fcntl
 import math
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from osyra_conformance.driver import Config, Driver, Mode, Saver, config
-from osyra_conformance.ledger import key_of
+from osyra_conformance.driver import Mode, Saver
 from osyra_conformance.playback import Player
 from osyra_conformance.problems import Corruption, NotRun, Refusal
 from osyra_conformance.search import Search
+from osyra_conformance.source import Source
 from osyra_conformance.stories import MAX_MESSAGE_LEN, Story
 from osyra_conformance.trial import Trial
 from osyra_fake_ome import FakeOme
 from osyra_langgraph.adapter.buffer_file import lock_file
+from osyra_langgraph.adapter.health import Status
 from osyra_langgraph.adapter.saver import OsyraCheckpointSaver
 from osyra_langgraph.backfill.bundling import draft_thread
 from osyra_langgraph.backfill.stores.saver import SaverStore
@@ -33,6 +35,7 @@ OPTIONS = MappingOptions("conformance", max_message_len=MAX_MESSAGE_LEN)
 SHRINKS = 25
 _FLUSH_SECONDS = 0.25
 _FLUSH_PATIENCE = 2
+_SENDER_LOCK = "sender.lock"
 
 
 def wrap(trial: Trial, env: Mapping[str, str], folder: Path, **more: Any) -> OsyraCheckpointSaver:
@@ -62,7 +65,7 @@ class Stage:
         self._buffer = folder / "buffer"
         self._wrapper: OsyraCheckpointSaver | None = None
         self._settings: dict[str, Any] = {}
-        self._source = _Source(trial.driver)
+        self.source = Source(trial.driver)
         self.client = resources.enter_context(self.ome.client())
         resources.callback(self.stop_wrapper)
 
@@ -70,9 +73,12 @@ class Stage:
     def wrapper(self) -> OsyraCheckpointSaver:
         """It is started on first use, and again after `stop_wrapper`."""
         if self._wrapper is None:
-            env = self.ome.env("runtime")
-            self._wrapper = wrap(self.trial, env, self._buffer, **self._settings)
+            self._wrapper = self.another_wrapper(**self._settings)
         return self._wrapper
+
+    def another_wrapper(self, **settings: Any) -> OsyraCheckpointSaver:
+        """On the same saver and buffer. The caller closes it."""
+        return wrap(self.trial, self.ome.env("runtime"), self._buffer, **settings)
 
     def stop_wrapper(self) -> None:
         """Without waiting for OME; the buffer stays."""
@@ -88,24 +94,40 @@ class Stage:
 
     def reset_wrapper(self) -> None:
         """Leave behind whatever an earlier case left in the buffer."""
-        self.stop_wrapper()
-        self._buffer, self._settings = Path(tempfile.mkdtemp(dir=self._folder)), {}
+        self.move_to(self.new_folder())
+        self._settings = {}
 
-    @contextmanager
-    def sender_held(self) -> Iterator[None]:
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
+    def move_to(self, buffer: Path) -> None:
+        """Stop the wrapper, and have the next one start on another buffer."""
+        self.stop_wrapper()
+        self._buffer = buffer
+
+    def copy_buffer(self, target: Path) -> None:
+        """Copy what a process that died now would leave. The locks keep out its transactions."""
+        with ExitStack() as locks:
+            for path in sorted(self._buffer.glob("*/*.lock")):
+                if path.name != _SENDER_LOCK:
+                    locks.enter_context(_locked(path))
+            for path in self._buffer.glob("*/*"):
+                (folder := target / path.parent.name).mkdir(mode=0o700, exist_ok=True)
+                with suppress(FileNotFoundError):  # A dead wrapper's file, once it is adopted.
+                    shutil.copy(path, folder)
+
+    def sender_held(self) -> AbstractContextManager[None]:
         """The adapter goes on buffering, but leaves the sending to us, as to another process."""
-        with lock_file(self.wrapper.status().buffer_dir / "sender.lock") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
+        return _locked(self.wrapper.status().buffer_dir / _SENDER_LOCK)
 
     def play(self, story: Story) -> Player:
         return Player.of(self.trial, self.wrapper, story).play(story.acts)
 
-    def flush(self) -> None:
+    def flush(self, or_until: Callable[[Status], bool] = lambda status: False) -> None:
         # Counting attempts instead of reading a clock stretches the limit on a starved machine.
         seconds = self.trial.settings.call_seconds * _FLUSH_PATIENCE
         for _ in range(math.ceil(seconds / _FLUSH_SECONDS)):
-            if self.wrapper.flush(_FLUSH_SECONDS):
+            if self.wrapper.flush(_FLUSH_SECONDS) or or_until(self.wrapper.status()):
                 return
         status = self.wrapper.status()
         raise Refusal(
@@ -118,7 +140,7 @@ class Stage:
     def backfill(self, thread: str) -> int:
         """The number of claims that it created."""
         self.trial.journal.remark(f"back-fill {thread}")
-        drafted = draft_thread(SaverStore(self._source), thread, OPTIONS)
+        drafted = draft_thread(SaverStore(self.source), thread, OPTIONS)
         if drafted.error:
             raise Refusal("back-fill cannot read the thread", "no error", drafted.error)
         sealed = (bundle.seal(draft, self.client.identity)[1] for draft in drafted.drafts)
@@ -127,13 +149,9 @@ class Stage:
     def claims(self, thread: str) -> list[Claim]:
         return list(self.client.claims(OPTIONS.tag(thread)))
 
-    def remember(self, thread: str) -> None:
-        """Keep what the saver holds now among what OME must hold, even once it is removed."""
-        self._source.kept[thread] = {key_of(each.config): each for each in self._source.of(thread)}
-
     def compare(self, thread: str) -> ThreadResult:
         rules = Rules(OPTIONS, include_text=True)
-        return compare_thread(SaverStore(self._source), self.client, thread, rules)
+        return compare_thread(SaverStore(self.source), self.client, thread, rules)
 
     def expect_mirrored(self, *threads: str) -> None:
         """Once the adapter has delivered, OME holds exactly what the oracle derives."""
@@ -150,6 +168,13 @@ class Stage:
                     f"{recorded or 'some'} checkpoints",
                     f"{result.checkpoints} checkpoints",
                 )
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with lock_file(path) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager
@@ -195,23 +220,3 @@ def replaced_method(saver: Saver, name: str, method: Callable[..., Any]) -> Iter
 
 def corruption(mismatch: Mismatch) -> Corruption:
     return Corruption(f"{mismatch.kind}: {mismatch.where}", mismatch.expected, mismatch.found)
-
-
-class _Source:
-    """The saver's read methods, under the time limit and in whichever mode it has."""
-
-    def __init__(self, driver: Driver) -> None:
-        self.kept: dict[str, dict[Any, Any]] = {}
-        self._driver = driver
-
-    def of(self, thread: str) -> list[Any]:
-        listed = self._driver.prepare("list", config(thread, None)).make(recorded=False)
-        stored = {key_of(each.config): each for each in listed}
-        return list((stored | self.kept.get(thread, {})).values())
-
-    def get_tuple(self, where: Config) -> Any:
-        kept = self.kept.get(where["configurable"]["thread_id"], {}).get(key_of(where))
-        return kept or self._driver.prepare("get_tuple", where).make(recorded=False)
-
-    def list(self, where: Config) -> Any:
-        return self.of(where["configurable"]["thread_id"])

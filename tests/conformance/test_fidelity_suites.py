@@ -11,16 +11,22 @@ from osyra_conformance.settings import PROFILES
 from osyra_fake_ome import intake
 from osyra_langgraph.adapter.catch_up import CatchUp
 from osyra_langgraph.adapter.courier import Courier
-from osyra_langgraph.adapter.ledger import Ledger
+from osyra_langgraph.adapter.ledger import Ledger, Span
+from osyra_langgraph.adapter.mirror import Mirror
 from osyra_langgraph.adapter.saver import OsyraCheckpointSaver
 from osyra_langgraph.adapter.sender import Sender
 from osyra_langgraph.backfill import bundling
+from osyra_langgraph.backfill.stores import saver as saver_store
 from osyra_langgraph.errors import OmeError
 from osyra_langgraph.fidelity.report import Status
 from osyra_langgraph.fidelity.verification import canary
 from osyra_langgraph.mapping import claims, conversation, messages, view
+from osyra_langgraph.mapping.checkpoint import History
+from savers.delegating import DelegatingSaver
 from savers.document_store import open_saver
 from savers.event_stream import EventStreamSaver
+from savers.faulty.removal import PruneSeversDeltaChain
+from savers.faulty.writes import DeltaHistoryRaises
 from savers.tables import TableSaver
 
 SUITES = [
@@ -186,7 +192,7 @@ def sender_gives_up_on_what_fails(monkeypatch):
 
     monkeypatch.setattr(Courier, "deliver_some", deliver_some)
     # However busy the machine, the sender meets each fault.
-    monkeypatch.setattr("osyra_conformance.suites.resilience._ATTEMPT_SECONDS", 0.1)
+    monkeypatch.setattr("osyra_conformance.troubles._ATTEMPT_SECONDS", 0.1)
 
 
 @breaks("resilience.every_fault")
@@ -204,6 +210,46 @@ def wrapper_deletes_a_thread_that_still_owes(monkeypatch):
     monkeypatch.setattr(CatchUp, "rescue", lambda self, debts: None)
 
 
+@breaks("resilience.sudden_death")
+def wrapper_notes_a_thread_only_after_the_put(monkeypatch):
+    sound, begin = Mirror.after_put, Ledger.begin
+
+    def after_put(self, put):
+        put.span = begin(self._ledger, put.place[:2], put.place[2])
+        sound(self, put)
+
+    monkeypatch.setattr(Ledger, "begin", lambda self, line, since: Span(line, since))
+    monkeypatch.setattr(Mirror, "after_put", after_put)
+
+
+@breaks("resilience.shared_buffer")
+def wrapper_adopts_only_at_its_start(monkeypatch):
+    sound, started = Ledger.adopt_orphans, set()
+
+    def adopt_orphans(self):
+        is_first = self not in started
+        started.add(self)
+        return sound(self) if is_first else 0
+
+    monkeypatch.setattr(Ledger, "adopt_orphans", adopt_orphans)
+
+
+@breaks("resilience.rejected_claim")
+def sender_drops_what_is_rejected(monkeypatch):
+    monkeypatch.setattr(Courier, "_set_aside", lambda *args: None)
+
+
+@breaks("resilience.rejected_claim")
+def wrapper_discards_what_it_should_retry(monkeypatch):
+    discard = OsyraCheckpointSaver.discard_rejected
+    monkeypatch.setattr(OsyraCheckpointSaver, "retry_rejected", discard)
+
+
+@breaks("resilience.delta_channel", saver=TableSaver)
+def catch_up_forgets_what_came_before_a_delta(monkeypatch):
+    monkeypatch.setattr(saver_store, "history_from", lambda history: History(None, []))
+
+
 @pytest.mark.parametrize(
     ("fault", "check_id"), [(fault, each) for fault, (ids, _) in FAULTS.items() for each in ids]
 )
@@ -216,6 +262,50 @@ def test_a_broken_part_is_caught(runner_for, checks, monkeypatch, fault, check_i
     finding = result.findings[0]
     assert not finding.summary.startswith(("the check raised", "the adapter does not")), finding
     assert finding.expected != finding.actual
+
+
+def test_a_rejected_claim_that_holds_up_the_rest_is_caught(runner_for, checks, monkeypatch):
+    def try_again(self, batch, entry, error):
+        raise error
+
+    monkeypatch.setattr(Courier, "_set_aside", try_again)
+    monkeypatch.setattr(stage, "_FLUSH_PATIENCE", 0.05)
+    result = runner_for(MemorySaver).run(checks["resilience.rejected_claim"])
+    assert result.status is Status.FAILED
+    assert result.findings[0].summary == "the adapter does not deliver what it owes"
+
+
+class PrunesBackToASnapshot(TableSaver):
+    """Removes all that a sound `prune` may."""
+
+    def survives_pruning(self, row):
+        space = self.space(row.thread, row.ns)
+        needed = space.rows[self.latest(space)]
+        while needed.parent in space.rows and needed.id > row.id:
+            if "messages" in self.assemble(needed).checkpoint["channel_values"]:
+                break
+            needed = space.rows[needed.parent]
+        return needed.id == row.id
+
+
+@pytest.mark.parametrize("saver", [TableSaver, PrunesBackToASnapshot])
+def test_a_sound_prune_of_a_delta_channel_passes(runner_for, checks, saver):
+    assert runner_for(saver).run(checks["resilience.delta_channel"]).status is Status.PASSED
+
+
+@pytest.mark.parametrize("saver", [PruneSeversDeltaChain, DeltaHistoryRaises])
+def test_a_saver_without_delta_channels_fails_no_resilience_check(runner_for, checks, saver):
+    runner = runner_for(saver, profile=PROFILES["quick"])
+    assert runner.run(checks["resilience.delta_channel"]).status is Status.NOT_RUN
+    result = runner.run(checks["resilience.state_machine"])
+    assert result.status is Status.PASSED
+    assert result.findings[0].summary.startswith("No thread had a delta channel")
+
+
+def test_a_saver_that_delegates_every_call_cannot_be_interrupted(runner_for, checks):
+    runner = runner_for(DelegatingSaver)
+    for check_id in ("resilience.sudden_death", "transparency.failed_put"):
+        assert runner.run(checks[check_id]).status is Status.NOT_RUN
 
 
 def test_every_fidelity_check_is_proved_by_a_fault(checks):

@@ -77,6 +77,12 @@ def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
     run(f"--osyra-saver={CASE_BLIND}", "--lf").assert_outcomes(failed=1)
 
 
+def test_strict_msgpack_raises_no_false_alarm(run, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_STRICT_MSGPACK", "true")
+    chosen = "transparency.failed_put or resilience.sudden_death"
+    run("--osyra-saver=sqlite", "-k", chosen).assert_outcomes(passed=2)
+
+
 def test_a_run_that_checked_nothing_fails(run):
     result = run("--osyra-saver=memory", "-k", "storage.reopen")
     assert result.ret == pytest.ExitCode.TESTS_FAILED

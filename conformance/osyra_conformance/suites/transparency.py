@@ -60,6 +60,7 @@ def failed_put(trial: Trial) -> None:
         before, caught = stage.claims(player.thread), None
         trial.journal.remark("the saver's put raises from here on")
         with replaced_method(trial.saver, "put", fail), replaced_method(trial.saver, "aput", fail):
+            player.recompile()
             try:
                 player.update([HumanMessage("never stored", id="lost")])
             except Refusal as refusal:
