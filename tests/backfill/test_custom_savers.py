@@ -50,6 +50,16 @@ def test_a_default_limit_hides_no_thread_and_no_checkpoint(count):
     assert ids_in(SaverStore(saver)) == ids
 
 
+def test_a_cap_that_no_limit_lifts_hides_no_ancestor():
+    class Capped(InMemorySaver):
+        def list(self, config, **options):
+            return islice(super().list(config, **options), 3)
+
+    ids = fill(saver := Capped(), 8)
+    assert ids_in(SaverStore(saver)) == ids
+    assert [link.id for link in SaverStore(saver).window("t", {"": ids[2]}).links] == ids[2:]
+
+
 def test_a_saver_that_takes_no_limit():
     class Unlimited(InMemorySaver):
         def list(self, config):

@@ -12,6 +12,7 @@ from osyra_langgraph.backfill.stores.base import Link, Store, StoredThread, Writ
 from osyra_langgraph.errors import SourceError, UnreadableError
 from osyra_langgraph.mapping.channels import TRANSCRIPT_REF
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint, History
+from osyra_langgraph.redaction import redact
 
 # Runs a coroutine to its end from synchronous code.
 Runner = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -170,9 +171,12 @@ class SaverThread(StoredThread):
             store.each(self._config(ns), self._note)
         for ns, first_id in (since or {}).items():
             self._list_back_to(ns, first_id)
-        self.links = parents_first(
-            link for link in self._found.values() if not since or link.id >= since.get(link.ns, "~")
-        )
+
+        def is_wanted(ns: str, checkpoint_id: str) -> bool:
+            return not since or checkpoint_id >= since.get(ns, "~")
+
+        self._fetch_unlisted_parents(is_wanted)
+        self.links = parents_first(link for link in self._found.values() if is_wanted(*link[:2]))
 
     def load(self, link: Link) -> Checkpoint:
         stored = self._tuple(link[:2])
@@ -218,6 +222,17 @@ class SaverThread(StoredThread):
 
         self._store.each(self._config(ns), self._note, _FIRST_PAGE, is_past_it)
 
+    def _fetch_unlisted_parents(self, is_wanted: Callable[[str, str], bool]) -> None:
+        """A saver may cut every listing short, whatever limit it is given."""
+        waiting = list(self._found.values())
+        while waiting:
+            ns, _, parent_id = waiting.pop()
+            if parent_id and (ns, parent_id) not in self._found and is_wanted(ns, parent_id):
+                stored = self._tuple((ns, parent_id))
+                if stored and link_of(stored)[:2] == (ns, parent_id):
+                    self._note(stored)
+                    waiting.append(link_of(stored))
+
     def _note(self, stored: Any) -> None:
         link = link_of(stored)
         if link[:2] not in self._found and self._kept_items < _MAX_KEPT_ITEMS:
@@ -238,8 +253,6 @@ class SaverThread(StoredThread):
 
 def described(error: BaseException) -> str:
     """Drivers quote the address that they were given, password and all."""
-    from osyra_langgraph.fidelity.report.redaction import redact
-
     return redact(repr(error))
 
 

@@ -10,8 +10,8 @@ from osyra_langgraph.fidelity.report.model import (
     Status,
     Table,
 )
-from osyra_langgraph.fidelity.report.redaction import redact
 from osyra_langgraph.fidelity.report.writers import write_report
+from osyra_langgraph.redaction import redact
 
 __all__ = [
     "CheckResult",

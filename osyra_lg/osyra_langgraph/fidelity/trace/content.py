@@ -1,10 +1,10 @@
 """What a step's span says about messages, tool calls and errors."""
 
 from osyra_langgraph.fidelity.history import Snapshot
-from osyra_langgraph.fidelity.report.redaction import redact
 from osyra_langgraph.fidelity.trace.spans import Attributes, Event, Span
 from osyra_langgraph.mapping.messages import Message, ToolCall
 from osyra_langgraph.mapping.values import storable
+from osyra_langgraph.redaction import redact
 
 # Collectors refuse a request of over 4 MB, and a span cannot be split.
 _MAX_TEXT, _MAX_TEXT_IN_SPAN = 16_000, 200_000

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
 from osyra_langgraph.errors import ConfigurationError, ExportError
-from osyra_langgraph.fidelity.report.redaction import redact
 from osyra_langgraph.fidelity.trace import destination
 from osyra_langgraph.fidelity.trace.spans import Span
+from osyra_langgraph.redaction import redact
 
 try:
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
