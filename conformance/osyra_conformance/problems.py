@@ -54,6 +54,11 @@ class Refusal(Problem):
         return refusal
 
 
+def as_problem(error: BaseException) -> Problem:
+    """What a saver gives back can break a check in any way."""
+    return error if isinstance(error, Problem) else Refusal.because("the check", error)
+
+
 class Skip(Exception):
     """The check says nothing about this saver, for the reason given."""
 

@@ -15,7 +15,7 @@ from osyra_conformance.driver import Mode, config
 from osyra_conformance.factories import Factory
 from osyra_conformance.journal import Abandoned, Journal
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import NotApplicable, Problem, Refusal, Skip
+from osyra_conformance.problems import NotApplicable, Problem, Refusal, Skip, as_problem
 from osyra_conformance.settings import Settings
 from osyra_conformance.trial import Trial
 from osyra_conformance.watchdog import Hang, run_watched
@@ -173,7 +173,7 @@ def _ending_of(body: Callable[[Trial], None], trial: Trial) -> Problem | Skip | 
     except Skip as skip:
         return skip
     except BaseException as error:  # Even a saver that calls sys.exit() only fails its check.
-        problem = error if isinstance(error, Problem) else Refusal.because("the check", error)
+        problem = as_problem(error)
         problem.reproduction = problem.reproduction or trial.journal.reproduction()
         return problem
     return None

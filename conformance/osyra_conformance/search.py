@@ -10,15 +10,15 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 from hypothesis.strategies import SearchStrategy
 
-from osyra_conformance.problems import Problem
+from osyra_conformance.problems import NotApplicable, NotRun, Problem, as_problem
 from osyra_conformance.trial import Trial
 
 Case = TypeVar("Case")
 _SHRINK_ATTEMPTS = 600
 
 
-class _ShrunkEnough(BaseException):
-    """Not an Exception, so that Hypothesis lets it through."""
+class _Stop(BaseException):
+    """Ends the search. Not an Exception, so that Hypothesis lets it through."""
 
 
 class Search:
@@ -73,26 +73,32 @@ class Search:
     def step(self) -> Iterator[None]:
         try:
             yield
-        except Problem as problem:
-            journal = self._trial.journal
+        except NotApplicable:
+            raise
+        except NotRun as skip:  # Hypothesis would try it again, and call it flaky.
+            raise _Stop from skip
+        except Exception as error:
+            problem, journal = as_problem(error), self._trial.journal
             if self._shortest is None or len(journal.entries) <= self._shortest[0]:
                 problem.reproduction = journal.reproduction()
                 problem.rewrite(journal.shorten)
                 self._shortest = len(journal.entries), problem
-            raise
+            raise problem from problem.__cause__
 
     def _begin(self) -> None:
         self._shrinks += self._shortest is not None
         if self._shrinks > self._most_shrinks:
-            raise _ShrunkEnough
+            raise _Stop
         self._trial.delete_threads()
         self._trial.journal.clear()
 
     def _run(self, test: Callable[[], None]) -> None:
         try:
             test()
-        except (Exception, _ShrunkEnough):
+        except (Exception, _Stop) as error:
             # A racy saver may not fail twice alike, so Hypothesis may be raising Flaky.
-            if self._shortest is None:
-                raise
-            raise self._shortest[1] from None
+            if self._shortest:
+                raise self._shortest[1] from None
+            if isinstance(error.__cause__, NotRun):
+                raise error.__cause__ from None
+            raise

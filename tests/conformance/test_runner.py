@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from osyra_conformance.checks import Suite
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import expect
+from osyra_conformance.problems import NotRun, expect
 from osyra_conformance.search import Search
 from osyra_langgraph.fidelity.report import Status
 from savers.faulty.checkpoints import ForksShareVersions
@@ -64,3 +64,33 @@ def test_generated_cases_report_the_smallest_that_fails(runner_for):
 
     finding = runner_for(TableSaver).run(as_check(short_threads)).findings[0]
     assert (finding.expected, finding.actual) == ("4", "3")
+
+
+def test_a_generated_case_that_cannot_run_once_is_not_a_failure(runner_for):
+    def unlucky(trial):
+        mishaps = [NotRun("the port was taken")]
+
+        def case(number):
+            if mishaps:
+                raise mishaps.pop()
+
+        Search(trial, examples=1).cases(st.integers(), case)
+
+    result = runner_for(TableSaver).run(as_check(unlucky))
+    assert (result.status, result.reason) == (Status.NOT_RUN, "the port was taken")
+
+
+def test_shrinking_is_bounded_whatever_the_error(runner_for):
+    tried = []
+
+    def broken(trial):
+        def case(numbers):
+            if tried or sum(numbers) > 99:
+                tried.append(numbers)
+            if sum(numbers) > 99:
+                raise KeyError
+
+        Search(trial, examples=10, shrinks=2).cases(st.lists(st.integers(0, 99)), case)
+
+    finding = runner_for(TableSaver).run(as_check(broken)).findings[0]
+    assert finding.summary == "the check raised KeyError" and len(tried) <= 3
