@@ -4,12 +4,13 @@ import json
 import os
 import textwrap
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
+from langsmith.utils import get_env_var
 
 from osyra_conformance.builtin_savers import BuiltInSavers
 from osyra_conformance.checks import Check, all_checks, suite_modules
@@ -124,11 +125,10 @@ class CheckItem(pytest.Function):
     def __init__(
         self, *, check: Check, runner: Runner, waivers: Sequence[Waiver], **kwargs: Any
     ) -> None:
-        def run(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
-            for name in [name for name in os.environ if name.startswith(_HIDDEN_VARIABLES)]:
-                monkeypatch.delenv(name)
-            fixtures = {name: request.getfixturevalue(name) for name in check.fixtures}
-            self.result = apply_waivers(waivers, runner.spec, runner.run(check, fixtures))
+        def run(request: pytest.FixtureRequest) -> None:
+            with _variables_hidden():
+                fixtures = {name: request.getfixturevalue(name) for name in check.fixtures}
+                self.result = apply_waivers(waivers, runner.spec, runner.run(check, fixtures))
             _tell_pytest(self.result)
 
         super().__init__(callobj=run, **kwargs)
@@ -145,6 +145,19 @@ class CheckItem(pytest.Function):
             return self.result
         status = Status.NOT_RUN if report.skipped else Status.FAILED
         return self.check.result(status, reason=redact(report.longreprtext))
+
+
+@contextmanager
+def _variables_hidden() -> Iterator[None]:
+    # LangSmith reads each variable once, so it must forget them on the way in and out.
+    forget = cast(Any, get_env_var).cache_clear
+    with ExitStack() as restore:
+        restore.callback(forget)
+        patch = restore.enter_context(pytest.MonkeyPatch.context())
+        for name in [name for name in os.environ if name.startswith(_HIDDEN_VARIABLES)]:
+            patch.delenv(name)
+        forget()
+        yield
 
 
 def _tell_pytest(result: CheckResult) -> None:

@@ -1,5 +1,6 @@
 """What one run was asked to do."""
 
+import math
 import random
 import shlex
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class Settings:
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
         option = config.option
-        if option.osyra_timeout is not None and not option.osyra_timeout > 0:
+        if option.osyra_timeout is not None and not 0 < option.osyra_timeout < math.inf:
             raise pytest.UsageError("--osyra-timeout must be a positive number of seconds")
         for budget in (option.osyra_budget_median, option.osyra_budget_p99):
             if budget is not None and not (option.osyra_benchmark and budget > 0):
@@ -64,6 +65,8 @@ class Settings:
         command = ["pytest", "--osyra-conformance", f"--osyra-saver={spec}"]
         if self.profile != Settings.profile:
             command.append(f"--osyra-profile={self.profile.name}")
+        if self.call_seconds != Settings.call_seconds:
+            command.append(f"--osyra-timeout={self.call_seconds:g}")
         if self.benchmark:
             command.append("--osyra-benchmark")
             command.append(f"--osyra-budget-median={self.budget_median_ms:g}")

@@ -66,13 +66,15 @@ def test_only_our_checks_run_unless_paths_are_given(pytester, run):
 
 
 def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
-    result = run(f"--osyra-saver={CASE_BLIND}", "-k", "identity.case or basics or writes.round")
+    chosen = "identity.case or basics or writes.round"
+    result = run(f"--osyra-saver={CASE_BLIND}", "--osyra-timeout=40", "-k", chosen)
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     labels = ["Expected", "Actual", "Impact", "Likely cause", "Reproduction", "Rerun"]
     result.stdout.fnmatch_lines(["corruption: *", *(f"{label} *" for label in labels)])
     result.stdout.fnmatch_lines(["Sound, except with identity (corruption).", "Verdict: FAIL*"])
     # Where CI is set, pytest's short summary repeats the whole message.
     (line,) = {line for line in result.outlines if line.startswith("Rerun")}
+    assert "--osyra-timeout=40" in line
     pytester.run(sys.executable, "-m", *shlex.split(line)[1:]).assert_outcomes(failed=1)
     run(f"--osyra-saver={CASE_BLIND}", "--lf").assert_outcomes(failed=1)
 
@@ -81,6 +83,33 @@ def test_strict_msgpack_raises_no_false_alarm(run, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_STRICT_MSGPACK", "true")
     chosen = "transparency.failed_put or resilience.sudden_death"
     run("--osyra-saver=sqlite", "-k", chosen).assert_outcomes(passed=2)
+
+
+def test_tracing_is_off_in_checks_though_langsmith_has_seen_it_on(pytester, run, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "true")
+    pytester.makepyfile(
+        mine="""
+        import atexit
+        from langgraph.checkpoint.memory import MemorySaver
+        from langsmith.utils import tracing_is_enabled
+
+        assert tracing_is_enabled()
+        atexit.register(lambda: print("tracing afterwards:", tracing_is_enabled()))
+
+        def make():
+            assert not tracing_is_enabled()
+            return MemorySaver()
+        """
+    )
+    result = run("--osyra-saver=mine.py:make", "-k", "basics.usable")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["tracing afterwards: True"])
+
+
+def test_an_endless_time_limit_is_refused(run):
+    result = run("--osyra-timeout=inf")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*--osyra-timeout must be a positive number of seconds"])
 
 
 def test_a_run_that_checked_nothing_fails(run):
