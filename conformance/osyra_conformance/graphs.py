@@ -81,6 +81,12 @@ def ask_twice(state: Any) -> Any:
     return {"log": [f"{interrupt({'question': 'first'})}/{interrupt({'question': 'second'})}"]}
 
 
+def resume(answer: Any) -> Any:
+    from langgraph.types import Command
+
+    return Command(resume=answer)
+
+
 def map_reduce(ran: list[str], width: int) -> Builder:
     def work(item: Any) -> Any:
         ran.append(f"item {item['number']}")

@@ -78,7 +78,8 @@ class Player:
         self._route = turn.route
         self.run("invoke", given, start, **options)
         if turn.route == "resumed":
-            self.run("invoke", _resumption(), head, **options)
+            answer = graphs.resume("yes") if Feature.INTERRUPT.available else None
+            self.run("invoke", answer, head, **options)
 
     def _rewrite(self, act: Edit | Trim, messages: list[Any]) -> None:
         at = (act.position if isinstance(act, Edit) else act.start) % len(messages)
@@ -183,11 +184,3 @@ def _pause() -> None:
         from langgraph.types import interrupt
 
         interrupt("go on?")
-
-
-def _resumption() -> Any:
-    if not Feature.INTERRUPT.available:
-        return None
-    from langgraph.types import Command
-
-    return Command(resume="yes")

@@ -15,12 +15,6 @@ suite = Suite("graphs", capability="graphs", position=120)
 _WRITES_LOST = "Pending writes are lost, or the rules for their slots are broken; see writes.*."
 
 
-def _resume(answer: Any) -> Any:
-    from langgraph.types import Command
-
-    return Command(resume=answer)
-
-
 @suite.check(
     impact="An agent forgets or garbles earlier turns.",
     cause="Values do not round-trip; the saver is falsy (an empty __len__), so LangGraph ignores "
@@ -47,8 +41,8 @@ def interrupts(play: Play) -> None:
     play.use(graphs.approval(play.ran))
     play.invoke({"log": []})
     play.history()
-    play.invoke(_resume("yes"))
-    play.invoke(_resume("sure"))
+    play.invoke(graphs.resume("yes"))
+    play.invoke(graphs.resume("sure"))
 
 
 class _NodeFailure(Exception):
@@ -159,7 +153,7 @@ def functional_api(play: Play) -> None:
     play.graph = entrypoint(checkpointer=play.driver.saver)(function)
     for count in (3, 1):
         play.invoke(count)
-        play.invoke(_resume("yes"))
+        play.invoke(graphs.resume("yes"))
 
 
 @suite.check(
@@ -172,5 +166,5 @@ def durability_modes(play: Play) -> None:
     """Runs pause and resume under every durability mode."""
     play.use(graphs.approval(play.ran))
     for durability in ("exit", "sync", "async"):
-        for given in ({"log": [durability]}, _resume("yes"), _resume("sure")):
+        for given in ({"log": [durability]}, graphs.resume("yes"), graphs.resume("sure")):
             play.invoke(given, durability=durability)

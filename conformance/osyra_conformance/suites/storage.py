@@ -126,14 +126,12 @@ def same_after_reopening(trial: Trial) -> None:
 )
 def resume_after_restart(trial: Trial) -> None:
     """An interrupted graph resumes on a new saver without running finished tasks again."""
-    from langgraph.types import Command
-
     ran: list[str] = []
     thread = config(trial.thread(), None)
     trial.driver.run(graphs.approval(ran).compile(trial.saver), "invoke", {"log": []}, thread)
     for answer in ("yes", "sure"):
         graph = graphs.approval(ran).compile(trial.reopen().saver)
-        result = trial.driver.run(graph, "invoke", Command(resume=answer), thread)
+        result = trial.driver.run(graph, "invoke", graphs.resume(answer), thread)
     expect("the resumed run's log", sorted(result["log"]), ["done", "work", "yes/sure"])
     expect("how often the finished task ran", ran.count("work"), 1)
 
