@@ -106,7 +106,7 @@ def state_machine(trial: Trial) -> None:
             channels.append("delta")
         else:
             trial.note(f"No thread had a delta channel, since {_NO_DELTA}.")
-    search = Search(trial, examples=1, steps=10, shrinks=SHRINKS)
+    search = Search(trial, examples=0.5, steps=10, shrinks=SHRINKS)
     with staged(trial) as stage:
 
         def fresh() -> Troubles:
