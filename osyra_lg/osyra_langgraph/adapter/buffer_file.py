@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -54,11 +55,18 @@ class BufferFile:
     in SQLite before 3.51.3.
     """
 
-    def __init__(self, path: Path, schema: str, health: Health) -> None:
+    def __init__(
+        self,
+        path: Path,
+        schema: str,
+        health: Health,
+        on_creation: Callable[[], None] = lambda: None,
+    ) -> None:
         self.path = path
         self.was_created = False
         self._schema = schema
         self._health = health
+        self._on_creation = on_creation
         self._mutex = threading.Lock()
         self._lock = lock_file(path.with_suffix(".lock"))
         self._db: sqlite3.Connection | None = None
@@ -173,6 +181,8 @@ class BufferFile:
         self._replaced |= self._inode is not None and (created or inode != self._inode)
         self.was_created |= created
         self._inode = inode
+        if created:
+            self._on_creation()
         return self._db
 
     def _disconnect(self) -> None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from osyra_langgraph.adapter.buffer import Buffer, options_from
@@ -56,7 +57,7 @@ class CatchUp:
         self._buffer.waiters.append(None)
         for group in _grouped(debts):
             try:
-                self._pay(group, self._buffer.rescue)
+                self._pay(group, self._buffer.rescue, lambda: True)
             except OSError as error:
                 self._health.trouble("Cannot write to the buffer: %s", error)
             except Exception as error:
@@ -77,14 +78,20 @@ class CatchUp:
     def _try_paying(self, debts: list[Debt]) -> bool:
         try:
             for group in _grouped(debts):
-                self._pay(group, self._add_when_there_is_room)
+                self._pay(group, self._add_when_there_is_room, partial(self._stand, group))
         except Exception as error:
             if not self.stopped.is_set():
                 self._health.trouble("Cannot catch up on thread %r yet: %s", debts[0].thread, error)
             return False
         return True
 
-    def _pay(self, debts: list[Debt], add: Callable[[Mapped], int | None]) -> None:
+    def _stand(self, debts: list[Debt]) -> bool:
+        return any(map(self._buffer.ledger.stands, debts))
+
+    def _pay(
+        self, debts: list[Debt], add: Callable[[Mapped], int | None], is_due: Callable[[], bool]
+    ) -> None:
+        """A removal pays the debts before it begins, so what is read while they stand is whole."""
         first = debts[0]
         store = SaverStore(self._inner, self._run_async, prefer_async=self._belongs_to_loop)
         thread = store.window(
@@ -93,11 +100,16 @@ class CatchUp:
         options = options_from(first.options, self._options)
 
         def skip(error: UnreadableError) -> None:
-            self._give_up("Thread %r cannot be mirrored: %s.", first, error)
+            if is_due():
+                self._give_up("Thread %r cannot be mirrored: %s.", first, error)
 
         last_batch, outboxes_lost = 0, self._buffer.outboxes_lost
         for _, mapped in walk(first.thread, thread, options, thread.load_alone, skip):
+            if not is_due():
+                return
             last_batch = add(mapped) or last_batch
+        if not is_due():
+            return
         namespaces = {link.ns for link in thread.links}
         absent = [debt for debt in debts if not namespaces or debt.ns not in (None, *namespaces)]
         # Another wrapper may be around another store, so its debts are not ours to write off.
@@ -109,7 +121,7 @@ class CatchUp:
         self._buffer.ledger.pass_on(others)
         paid = [debt for debt in debts if debt not in others]
         if not self._buffer.mark_paid(paid, last_batch, outboxes_lost):
-            self._pay(debts, add)
+            self._pay(debts, add, is_due)
 
     def _is_ours(self, debt: Debt) -> bool:
         return debt.owner in ("", self._buffer.ledger.owner.name)

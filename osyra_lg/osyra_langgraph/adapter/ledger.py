@@ -171,13 +171,20 @@ class Ledger:
         with self._lock:
             return bool(self._unwritten or self.next_debts(0))
 
+    def stands(self, debt: Debt) -> bool:
+        """Whether it is still unpaid, if perhaps under a new id."""
+        with self.file as db:
+            query = "SELECT 1 FROM debts WHERE thread = ? AND ns IS ? AND since <= ? LIMIT 1"
+            return bool(db.execute(query, (debt.thread, debt.ns, debt.since)).fetchall())
+
     def paid(self, debts: Iterable[Debt], batch: int) -> None:
         """Each becomes a span, in case the outbox is lost before `batch` is acknowledged."""
         with self._lock, self.file as db, db:
             db.execute("BEGIN")
             for debt in debts:
-                db.execute("DELETE FROM debts WHERE id = ?", (debt.id,))
-                if batch:
+                # If it is gone, a later debt has replaced it or a removal has settled it.
+                was_there = db.execute("DELETE FROM debts WHERE id = ?", (debt.id,)).rowcount
+                if batch and (was_there or not debt.id):
                     row = self.owner.name, debt.thread, debt.ns, debt.since, debt.options, batch
                     db.execute("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, 0, ?)", row)
                     self._has_ended_spans = True
@@ -188,15 +195,20 @@ class Ledger:
             update = "UPDATE debts SET tried_by = tried_by || ? WHERE id = ? AND owner = ''"
             db.executemany(update, [(self.owner.name, debt.id) for debt in debts])
 
-    def forget(self, threads: Collection[str]) -> None:
-        """These were deleted or pruned: reading them back would no longer give what was put."""
+    def forget(self, threads: Collection[str], next_id: str) -> bool:
+        """These were deleted or pruned, so nothing before `next_id` can be read back as it was put.
+
+        Gives whether the outbox may hold the only copy of some of it.
+        """
         with self._lock:
             self._end_spans(span for span in self._open.values() if span.line[0] in threads)
             for line in [line for line in self._unwritten if line[0] in threads]:
                 del self._unwritten[line]
+            rows = [{"thread": thread, "id": next_id} for thread in threads]
             with self.file as db:
-                delete = "DELETE FROM spans WHERE owner = ? AND thread = ? AND batch IS NOT NULL"
-                db.executemany(delete, [(self.owner.name, thread) for thread in threads])
+                end = "DELETE FROM spans WHERE thread = :thread AND batch IS NOT NULL"
+                shorten = "UPDATE spans SET since = :id WHERE thread = :thread AND since < :id"
+                return sum(db.executemany(each, rows).rowcount for each in (end, shorten)) > 0
 
     def close(self, oldest_batch: int) -> None:
         owes_nothing = False

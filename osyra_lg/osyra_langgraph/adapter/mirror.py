@@ -5,6 +5,8 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from langgraph.checkpoint.base import empty_checkpoint
+
 from osyra_langgraph.adapter.buffer import Buffer
 from osyra_langgraph.adapter.catch_up import CatchUp
 from osyra_langgraph.adapter.health import Health
@@ -113,7 +115,9 @@ class Mirror:
     def after_removal(self, threads: Collection[str] | None) -> None:
         self.lineage.forget(threads)
         try:
-            self._ledger.forget(threads or ())
+            # Checkpoint ids go by this host's clock, as the buffer is this host's.
+            if self._ledger.forget(threads or (), empty_checkpoint()["id"]):
+                self._buffer.outbox.holds_only_copies()
         except OSError as error:
             self._health.trouble("Cannot use the buffer: %s", error)
 

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
@@ -52,7 +53,10 @@ class Rejection(NamedTuple):
 
 class Outbox:
     def __init__(self, folder: Path, capacity: int, health: Health) -> None:
-        self.file = BufferFile(folder / "outbox.db", _SCHEMA, health)
+        self._health = health
+        # Exists while the outbox has something that the ledger could not bring back.
+        self._only_copies = folder / "only-copies"
+        self.file = BufferFile(folder / "outbox.db", _SCHEMA, health, self._count_loss)
         self._max_weight = (capacity + 1) * _CLAIM_WEIGHT - 1
 
     def append(self, checkpoints: Sequence[Mapped], force: bool = False) -> list[int | None]:
@@ -89,6 +93,11 @@ class Outbox:
             self.file.scrub()
             self._remove(up_to, rejections, wiping="FAST")
 
+    def holds_only_copies(self) -> None:
+        """Have it counted as a loss if the file is damaged before it is next empty."""
+        with self.file as db:
+            self._mark(not _is_empty(db))
+
     def oldest(self) -> int | None:
         with self.file as db:
             return _single(db, "SELECT min(id) FROM batches")
@@ -118,7 +127,10 @@ class Outbox:
                     entry = cbor2.loads(data)
                     claims, records = ([], [entry]) if is_record(entry) else ([entry], [])
                     _append(db, len(claims), cbor2.dumps((claims, records)), _NO_LIMIT)
-            return db.execute("DELETE FROM rejected").rowcount
+            count = db.execute("DELETE FROM rejected").rowcount
+            if _is_empty(db):
+                self._mark(False)
+            return count
 
     def _remove(self, up_to: int, rejections: Sequence[Rejection], wiping: str) -> None:
         with self.file as db, db:
@@ -129,6 +141,24 @@ class Outbox:
                 row = digest(data), batch, reason, data
                 db.execute("INSERT OR REPLACE INTO rejected VALUES (?, ?, ?, ?)", row)
             db.execute("DELETE FROM batches WHERE id <= ?", (up_to,))
+            if rejections or _is_empty(db):
+                self._mark(bool(rejections))
+
+    def _mark(self, has_only_copies: bool) -> None:
+        with suppress(OSError):
+            if has_only_copies:
+                self._only_copies.touch(mode=0o600)
+            else:
+                self._only_copies.unlink()
+
+    def _count_loss(self) -> None:
+        if self._only_copies.exists():
+            self._health.loss("A damaged outbox held rejected claims, or those of removed threads.")
+            self._mark(False)
+
+
+def _is_empty(db: sqlite3.Connection) -> bool:
+    return not _single(db, "SELECT EXISTS (SELECT 1 FROM batches UNION ALL SELECT 1 FROM rejected)")
 
 
 def _append(db: sqlite3.Connection, claims: int, payload: bytes, max_weight: int) -> int | None:
