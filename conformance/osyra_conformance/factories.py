@@ -14,7 +14,7 @@ from anyio.from_thread import BlockingPortal
 from osyra_conformance.builtin_savers import BuiltInSavers
 from osyra_conformance.driver import Saver
 from osyra_langgraph import specs
-from osyra_langgraph.fidelity.report import redact
+from osyra_langgraph.redaction import redact
 
 
 @dataclass(frozen=True)

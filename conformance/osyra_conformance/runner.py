@@ -19,7 +19,8 @@ from osyra_conformance.problems import NotApplicable, Problem, Refusal, Skip, as
 from osyra_conformance.settings import Settings
 from osyra_conformance.trial import Trial
 from osyra_conformance.watchdog import Hang, run_watched
-from osyra_langgraph.fidelity.report import CheckResult, Figure, Finding, Severity, Status, redact
+from osyra_langgraph.fidelity.report import CheckResult, Figure, Finding, Severity, Status
+from osyra_langgraph.redaction import redact
 
 # Reports what the first contact with a saver found, so that it is said once.
 GATE_CHECK = "basics.usable"

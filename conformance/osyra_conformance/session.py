@@ -20,7 +20,8 @@ from osyra_conformance.runner import Runner
 from osyra_conformance.settings import WORKER_SEED, Settings
 from osyra_conformance.waivers import Waiver, apply_waivers, load_waivers
 from osyra_conformance.watchdog import exit_despite_stuck_threads
-from osyra_langgraph.fidelity.report import CheckResult, Severity, Status, redact
+from osyra_langgraph.fidelity.report import CheckResult, Severity, Status
+from osyra_langgraph.redaction import redact
 
 # With these set, a check's graphs could be sent to somebody's real workspace.
 _HIDDEN_VARIABLES = ("OSYRA_", "LANGSMITH_TRACING", "LANGCHAIN_TRACING")

@@ -16,9 +16,9 @@ from osyra_langgraph.fidelity.report import (
     Severity,
     Status,
     Table,
-    redact,
     write_report,
 )
+from osyra_langgraph.redaction import redact
 
 MARKUP = '"><script>alert(1)</script> | *a* _b_ [c](d) ```'
 

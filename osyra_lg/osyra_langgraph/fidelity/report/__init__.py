@@ -11,7 +11,6 @@ from osyra_langgraph.fidelity.report.model import (
     Table,
 )
 from osyra_langgraph.fidelity.report.writers import write_report
-from osyra_langgraph.redaction import redact
 
 __all__ = [
     "CheckResult",
@@ -22,6 +21,5 @@ __all__ = [
     "Severity",
     "Status",
     "Table",
-    "redact",
     "write_report",
 ]

@@ -8,12 +8,13 @@ from importlib import metadata
 from typing import Any
 
 from osyra_langgraph.backfill.stores.base import Link
-from osyra_langgraph.fidelity.report import CheckResult, Report, Section, Status, Table, redact
+from osyra_langgraph.fidelity.report import CheckResult, Report, Section, Status, Table
 from osyra_langgraph.fidelity.report.drawings import Chart, Node, Tree
 from osyra_langgraph.fidelity.verification import canary, history
 from osyra_langgraph.fidelity.verification.canary import Canary
 from osyra_langgraph.fidelity.verification.history import History, Sample
 from osyra_langgraph.fidelity.verification.results import Apart, State, ThreadResult
+from osyra_langgraph.redaction import redact
 
 _TONES = {State.MATCHES: Status.PASSED, State.DIFFERS: Status.FAILED, State.APART: Status.NOTED}
 _ROWS_DRAWN = 80
