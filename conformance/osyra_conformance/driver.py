@@ -65,17 +65,19 @@ class Driver:
                 raise Refusal.because(entry.name, error) from error
 
     @contextmanager
-    def paused_listing(self, where: Config) -> Iterator[None]:
-        """Hold a listing open after its first checkpoint."""
+    def paused_listing(self, where: Config, rest: list[Any] | None = None) -> Iterator[None]:
+        """Hold a listing open after its first checkpoint; then close it, or read on into `rest`."""
         call = self.prepare("list", where)
         with self.journal.calling(call.entry), call.judging_errors():
             if self.mode is Mode.SYNC:
                 rows = iter(call.start())
                 next(rows)
                 yield
+                if rest is not None:
+                    rest += call.drain(rows)
                 getattr(rows, "close", lambda: None)()
             else:
-                with self.portal.wrap_async_context_manager(_paused(call)):
+                with self.portal.wrap_async_context_manager(_paused(call, rest)):
                     yield
 
     @property
@@ -120,25 +122,25 @@ class Call:
     def directly(self) -> Any:
         with self.judging_errors():
             result = self.start()
-            return self._drain(result) if self.method in _ITERATING_METHODS else result
+            return self.drain(result) if self.method in _ITERATING_METHODS else result
 
     async def awaited(self) -> Any:
         with self.judging_errors():
             result = self.start()
-            return await (self._adrain(result) if self.method in _ITERATING_METHODS else result)
+            return await (self.adrain(result) if self.method in _ITERATING_METHODS else result)
 
     def start(self) -> Any:
         name = self.driver.mode.twin(self.method)
         absent = partial(_not_implemented, name)
         return getattr(self.target, name, absent)(*self.args, **self.kwargs)
 
-    def _drain(self, iterator: Iterable[Any]) -> list[Any]:
+    def drain(self, iterator: Iterable[Any]) -> list[Any]:
         rows: list[Any] = []
         for row in iterator:
             self._keep(rows, row)
         return rows
 
-    async def _adrain(self, iterator: AsyncIterable[Any]) -> list[Any]:
+    async def adrain(self, iterator: AsyncIterable[Any]) -> list[Any]:
         rows: list[Any] = []
         async for row in iterator:
             self._keep(rows, row)
@@ -163,10 +165,12 @@ class Call:
 
 
 @asynccontextmanager
-async def _paused(call: Call) -> AsyncIterator[None]:
+async def _paused(call: Call, rest: list[Any] | None) -> AsyncIterator[None]:
     rows = aiter(call.start())
     await anext(rows)
     yield
+    if rest is not None:
+        rest += await call.adrain(rows)
     if hasattr(rows, "aclose"):
         await rows.aclose()
 

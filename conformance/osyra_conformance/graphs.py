@@ -64,10 +64,10 @@ def logging(ran: list[str], *names: str) -> dict[str, Node]:
     return {name: node(name) for name in names}
 
 
-def fan_out(ran: list[str], log: Any = APPENDING) -> Builder:
+def fan_out(ran: list[str], log: Any = APPENDING, **more_channels: Any) -> Builder:
     """One node, then five in parallel, then one."""
     steps = (["open"], ["ant", "bee", "cat", "dog", "eel"], ["close"])
-    return in_steps(builder(log=log), *(logging(ran, *names) for names in steps))
+    return in_steps(builder(log=log, **more_channels), *(logging(ran, *names) for names in steps))
 
 
 def approval(ran: list[str]) -> Builder:

@@ -7,12 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
 
-from osyra_conformance.driver import Call, Driver, Mode
-from osyra_conformance.journal import Entry
+from osyra_conformance.driver import Call, Config, Driver, Mode
+from osyra_conformance.journal import Entry, Journal
+from osyra_conformance.problems import Refusal
+from osyra_conformance.trial import Trial
 
 # Short pauses keep threads in step; an occasional long one lets a whole call overtake another.
 _PAUSE_SECONDS = (*[1e-5] * 30, 1e-3)
@@ -20,6 +23,7 @@ _JITTER = random.Random()
 _PAUSES_PER_LINE = 2  # So that a loop over a long history does not crawl.
 _OVERTAKING_SECONDS = 0.02  # The other thread may be waiting for a lock that this one holds.
 _READ_INTERVAL_SECONDS = 2e-4
+_BLOCKED_SECONDS = 0.3
 
 
 class Race(NamedTuple):
@@ -140,3 +144,19 @@ class _YieldingPool(ThreadPoolExecutor):
         finally:
             sys.settrace(previous)
             self._pace.finish()
+
+
+def during_listing(trial: Trial, call: Call, where: Config, rest: list[Any] | None = None) -> bool:
+    """Make a call on another thread while a listing is paused. False if it had to wait for that."""
+
+    def attempt() -> None:
+        with suppress(Refusal):
+            replace(call, driver=replace(call.driver, journal=Journal())).make()
+
+    caller = threading.Thread(target=attempt, daemon=True)
+    with call.driver.paused_listing(where, rest):
+        caller.start()
+        caller.join(_BLOCKED_SECONDS)
+        had_to_wait = caller.is_alive()
+    caller.join(trial.settings.call_seconds)
+    return not had_to_wait

@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
+import gzip
 import re
+import zlib
 from collections import deque
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -62,6 +64,7 @@ def plain_values() -> dict[str, Any]:
         "like_null": "null",
         "like_date": "2024-01-02T03:04:05+00:00",
         "like_base64": "aGVsbG8=",
+        "like_encoded": "base64:aGVsbG8=",
         "like_marker": "empty",
         "awkward_keys": {"a.b": 1, "$set": 2, "": 3, "type": "bytes", "data": "AA==", "none": None},
         "nested": {"a": [{"b": [[], {}, None, False, 0, "", 1.0]}]},
@@ -75,6 +78,13 @@ def rich_values() -> dict[str, Any]:
         "bytes": bytes(range(256)),
         "empty_bytes": b"",
         "ascii_bytes": b"text",
+        # A saver that tells its own encodings by their first bytes takes these for its own.
+        "like_gzip": gzip.compress(b"upload", mtime=0),
+        "like_zlib": zlib.compress(b"upload"),
+        "like_zstd": bytes.fromhex("28b52ffd2006310000") + b"upload",
+        "like_pickle": b"\x80\x04K\x07.",
+        "like_msgpack": b"\x81\xa1a\x01",
+        "like_json_bytes": b'{"a": 1}',
         "bytearray": bytearray(b"\x00\xff"),
         "nested_bytes": {"image": [b"\x89PNG\x00\xff"]},
         "nested_nul": ["a\x00b"],

@@ -34,7 +34,8 @@ def usable(trial: Trial) -> None:
 
 @suite.check(
     impact="Nodes run again or not at all, and history shows the wrong steps.",
-    cause="The checkpoint is rebuilt from chosen fields instead of being stored whole.",
+    cause="The checkpoint is rebuilt from chosen fields instead of being stored whole, or "
+    "checkpoints are ordered by their time instead of their id.",
 )
 def every_field(trial: Trial) -> None:
     """Every field of a checkpoint, its metadata and its parent come back."""

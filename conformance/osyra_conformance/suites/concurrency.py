@@ -147,7 +147,8 @@ def readers_during_writes(trial: Trial) -> None:
 @suite.check(
     capability="two instances",
     impact="With two workers or replicas, turns are lost or runs fail with lock errors.",
-    cause=f"{_LOST_UPDATE} A lock inside one saver object does not protect against another.",
+    cause=f"{_LOST_UPDATE} A lock inside one saver object does not protect against another. "
+    "Or both give the same channel versions, as from one random seed.",
     needs=[Feature.COMMITTED_WRITES],
 )
 def two_instances(trial: Trial) -> None:

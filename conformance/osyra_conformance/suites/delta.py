@@ -11,7 +11,7 @@ from osyra_langgraph.compat import Feature
 suite = Suite("delta", capability="delta channels", position=130)
 
 _REORDERED = "Messages from parallel nodes reload in another order than the one they ran in."
-_UNSORTED = "put_writes drops task_path, or reads do not sort by writes_sort_key."
+_UNSORTED = "put_writes drops task_path, or reads do not sort by writes_sort_key, in binary order."
 
 
 @suite.check(impact=_REORDERED, cause=_UNSORTED, needs=[Feature.WRITE_ORDER])

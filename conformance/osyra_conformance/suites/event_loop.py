@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from itertools import product
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
@@ -23,6 +24,7 @@ suite = Suite("event_loop", capability="event loop", position=100)
 _ATTEMPTS = 12
 _STALL_SECONDS = 0.04
 _SPIN_CPU_SECONDS = 0.015
+_CANCELLATIONS = 36  # More than a usual connection pool holds.
 
 
 @suite.check(
@@ -112,3 +114,35 @@ def sync_read(trial: Trial) -> None:
         trial.journal.remark(f"from a coroutine: {call.entry}")
         with trial.journal.calling(Entry(f"{call.entry.name} on the loop")), suppress(Refusal):
             trial.portal.call(call.directly)
+
+
+@suite.check(
+    impact="After a few clients disconnect or time out, every request hangs or fails.",
+    cause="A lock or a connection is given back in `except Exception`, which a cancellation "
+    "passes by. Use `finally` or `async with`.",
+    each_mode=False,
+    quick=False,
+)
+def cancelled_reads(trial: Trial) -> None:
+    """The saver still works after many async reads were cancelled half-way."""
+    trial.need_modes(Mode.ASYNC)
+    ledger = Ledger(trial.drivers[-1])
+    *_, row = ledger.chain(trial.thread(), 3)
+    trial.journal.remark("start and cancel many calls of aget_tuple and alist")
+    for number, method in product(range(_CANCELLATIONS), ("get_tuple", "list")):
+        call = ledger.driver.prepare(method, config(row.key.thread))
+        with trial.journal.calling(call.entry):
+            trial.portal.call(_cancel, call, 1 + number % 3)
+    # A cancellation that is still on its way to a server may hit the next call.
+    with suppress(Refusal):
+        ledger.verify()
+    ledger.put(row)
+    ledger.verify()
+
+
+async def _cancel(call: Call, turns: int) -> None:
+    task = asyncio.ensure_future(call.awaited())
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

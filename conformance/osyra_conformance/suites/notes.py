@@ -1,6 +1,5 @@
 """Behaviour on which LangGraph's own savers disagree. It is described, and never failed."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,16 +8,14 @@ from typing import Any
 
 from osyra_conformance.checks import Suite
 from osyra_conformance.driver import config
-from osyra_conformance.journal import Journal
 from osyra_conformance.ledger import Ledger, key_of
 from osyra_conformance.model import SPECIAL_CHANNELS
 from osyra_conformance.problems import Problem, brief
+from osyra_conformance.racing import during_listing
 from osyra_conformance.serde_probe import MARK, serde_probe
 from osyra_conformance.trial import Trial
 
 suite = Suite("notes", capability="notes", position=1000)
-
-_BLOCKED_SECONDS = 0.3
 
 
 def _get(trial: Trial, where: Any) -> Any:
@@ -87,14 +84,8 @@ def _extra_config(trial: Trial) -> str:
 def _read_while_listing(trial: Trial) -> str:
     row, _ = Ledger(trial.driver).chain(trial.thread(), 2)
     driver = trial.drivers[-1]
-    read = replace(driver, journal=Journal()).prepare("get_tuple", row.config)
-    reader = threading.Thread(target=read.make, daemon=True)
-    with driver.paused_listing(config(row.key.thread)):
-        reader.start()
-        reader.join(_BLOCKED_SECONDS)
-        blocked = reader.is_alive()
-    reader.join(trial.settings.call_seconds)
-    return "waits for the listing to end" if blocked else "works"
+    works = during_listing(trial, driver.prepare("get_tuple", row.config), config(row.key.thread))
+    return "works" if works else "waits for the listing to end"
 
 
 def _string_through_serde(trial: Trial) -> str:

@@ -1,6 +1,7 @@
 """Methods that a saver may leave out."""
 
 import uuid
+from collections.abc import Iterator
 
 from osyra_conformance import graphs
 from osyra_conformance.checks import Suite
@@ -79,12 +80,16 @@ def delete_for_runs(trial: Trial) -> None:
     ledger.verify()
 
 
-def _delta_thread(trial: Trial) -> tuple[object, str, object]:
-    graph = graphs.fan_out([], graphs.delta_channel()).compile(trial.saver)
-    thread = trial.thread()
-    for turn in range(2):
-        trial.driver.run(graph, "invoke", {"log": [turn]}, config(thread, None))
-    return graph, thread, _values(trial, graph, thread)
+def _delta_threads(trial: Trial) -> Iterator[tuple[object, str, object]]:
+    """Two channels, whose latest snapshots lie at different depths or do not exist yet."""
+    for frequencies in ((1000, 1000), (1000, 2), (4, 3)):
+        log, turns = map(graphs.delta_channel, frequencies)
+        graph = graphs.fan_out([], log, turns=turns).compile(trial.saver)
+        thread = trial.thread()
+        for turn in range(2 if frequencies[1] == 1000 else 5):
+            given = {"log": [turn], "turns": [turn]}
+            trial.driver.run(graph, "invoke", given, config(thread, None))
+        yield graph, thread, _values(trial, graph, thread)
 
 
 def _values(trial: Trial, graph: object, thread: str) -> object:
@@ -94,14 +99,14 @@ def _values(trial: Trial, graph: object, thread: str) -> object:
 @suite.check(
     capability="delta channels",
     impact="Pruning silently empties the conversation of a graph with a DeltaChannel.",
-    cause="keep_latest drops the ancestors and writes since the last snapshot.",
+    cause="keep_latest drops the ancestors and writes since each channel's last snapshot.",
     needs=[Feature.DELTA_CHANNEL],
 )
 def prune_with_delta(trial: Trial) -> None:
     """`prune` keeps what a delta channel is rebuilt from."""
-    graph, thread, values = _delta_thread(trial)
-    trial.driver.call("prune", [thread], strategy="keep_latest")
-    expect("the state after prune", _values(trial, graph, thread), values)
+    for graph, thread, values in _delta_threads(trial):
+        trial.driver.call("prune", [thread], strategy="keep_latest")
+        expect("the state after prune", _values(trial, graph, thread), values)
 
 
 @suite.check(
@@ -112,6 +117,6 @@ def prune_with_delta(trial: Trial) -> None:
 )
 def copy_with_delta(trial: Trial) -> None:
     """`copy_thread` copies what a delta channel is rebuilt from."""
-    graph, thread, values = _delta_thread(trial)
-    trial.driver.call("copy_thread", thread, target := trial.thread())
-    expect("the state of the copy", _values(trial, graph, target), values)
+    for graph, thread, values in _delta_threads(trial):
+        trial.driver.call("copy_thread", thread, target := trial.thread())
+        expect("the state of the copy", _values(trial, graph, target), values)

@@ -3,12 +3,15 @@
 import uuid
 from dataclasses import replace
 from itertools import cycle
+from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from osyra_conformance.checks import Suite
-from osyra_conformance.driver import Driver
-from osyra_conformance.ledger import Ledger
+from osyra_conformance.driver import Driver, config
+from osyra_conformance.ledger import Ledger, key_of
+from osyra_conformance.problems import expect
+from osyra_conformance.racing import during_listing
 from osyra_conformance.trial import Trial
 from osyra_langgraph.compat import Feature
 
@@ -60,6 +63,30 @@ def long_history(trial: Trial) -> None:
         for row in (rows[0], rows[-2]):
             ledger.store(replace(row, new_versions=row.checkpoint["channel_versions"]))
             ledger.expect_get(*row.key)
+
+
+@suite.check(
+    impact="The history of a running thread repeats some checkpoints, or skips some.",
+    cause="list pages by offset. Start each page after the last id of the one before.",
+    each_mode=False,
+    patience=8,
+    quick=False,
+)
+def put_while_listing(trial: Trial) -> None:
+    """A long listing gives each checkpoint once, though a new one arrives meanwhile."""
+    ledger, thread = Ledger(trial.driver), trial.thread()
+    rows = [ledger.put(thread, {})]
+    while len(rows) < _PAST_LARGE_PAGES:
+        rows.append(ledger.put(rows[-1], {}))
+    older = [row.key.id for row in reversed(rows)]
+    for ledger.driver in trial.drivers:
+        with ledger.deferred() as calls:
+            rows.append(ledger.put(rows[-1], {}))
+        trial.journal.remark(f"after the first checkpoint of a listing: {calls[0].entry}")
+        rest: list[Any] = []
+        during_listing(trial, calls[0], config(thread), rest)
+        listed = [found for each in rest if (found := key_of(each.config).id) < older[0]]
+        expect("the rest of the listing", listed, older[1:])
 
 
 @suite.check(

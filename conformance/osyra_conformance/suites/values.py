@@ -42,7 +42,8 @@ def plain(trial: Trial) -> None:
 
 @suite.check(
     impact="Bytes, dates, sets and application objects come back as something else, or not at all.",
-    cause="json.dumps instead of self.serde, bytes stored as text, or the type tag is dropped.",
+    cause="json.dumps instead of self.serde, bytes stored as text, times rounded, "
+    "or the type tag or the compression is guessed instead of stored.",
 )
 def rich(trial: Trial) -> None:
     """Everything that LangGraph's serializer round-trips comes back as it was."""
@@ -59,8 +60,24 @@ def messages(trial: Trial) -> None:
 
 
 @suite.check(
+    impact="A plan or a ranking that is kept in a dict is worked through in another order.",
+    cause="Values are stored with sorted keys, or in a column type such as JSONB that sorts them.",
+)
+def key_order(trial: Trial) -> None:
+    """A dict within a value keeps the order of its keys."""
+    plan = {"write": 1, "review": 2, "10": 3, "9": 4, "deploy": 5}
+    ledger = Ledger(trial.driver)
+    ledger.write(row := ledger.put(trial.thread(), {"plan": plan}), ("plan", plan))
+    ledger.verify()
+    found = trial.driver.call("get_tuple", row.config)
+    expect("the order of a value's keys", [*found.checkpoint["channel_values"]["plan"]], [*plan])
+    expect("the order of a write's keys", [*found.pending_writes[0][2]], [*plan])
+
+
+@suite.check(
     impact="Steps, parents and application labels in history are wrong or missing.",
-    cause="Metadata is flattened to strings, cut to known keys, or merged with an earlier one.",
+    cause="Metadata is flattened to strings, has its numbers rounded, is cut to known keys or to "
+    "a length, or is merged with an earlier one.",
 )
 def metadata(trial: Trial) -> None:
     """Any JSON comes back from metadata, with the checkpoint that it was put with."""
@@ -86,6 +103,7 @@ def no_aliasing(trial: Trial) -> None:
         _scribble(passed)
 
     values = {"tree": {"leaves": [1]}, "word": "a", "messages": [HumanMessage("hi", id="1")]}
+    values["worth_caching"] = [random.Random(0).randbytes(10_000).hex()]
     first = ledger.put(trial.thread(), {})
     row = ledger.put(first, values, tags=["a"])
     change_arguments(first.config, row.checkpoint, row.metadata, row.new_versions)
@@ -131,7 +149,7 @@ def large(trial: Trial) -> None:
 @suite.check(
     impact="A long conversation loses messages, or history and writes end where a page was full.",
     cause="Lists are trimmed, a page limited in bytes is taken for the whole answer, or a value "
-    "that shrinks leaves its old tail behind.",
+    "that shrinks leaves its old tail behind. Or large values are cached and not copied.",
     patience=4,
     quick=False,
 )
@@ -146,6 +164,8 @@ def bulky(trial: Trial) -> None:
         rows.append(after := ledger.put(after, {"document": [noise.randbytes(280_000)]}))
         ledger.write(rows[0], (SPECIAL_CHANNELS[-1], noise.randbytes(280_000)), task=task)
     ledger.verify()
+    trial.journal.remark("change, in place, what list returned")
+    _scribble(trial.driver.call("list", config(rows[0].key.thread)))
     if Feature.FIRST_WRITE_WINS.available:
         ledger.write(rows[0], (SPECIAL_CHANNELS[-1], "short"), task=4)
     ledger.store(replace(rows[-1], metadata=rows[-1].metadata | {"label": "long " * 1000}))

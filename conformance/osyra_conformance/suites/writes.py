@@ -86,7 +86,8 @@ def first_stays(ledger: Ledger, thread: str, ns: str) -> None:
 
 @suite.check(
     impact="A second interrupt shows the first one's question, or an error erases a result.",
-    cause="The index of a write ignores WRITES_IDX_MAP, or special writes are not upserted.",
+    cause="The index of a write ignores WRITES_IDX_MAP, or special writes are not upserted, "
+    "or one kind clears another.",
 )
 @in_each_namespace
 def special_slots(ledger: Ledger, thread: str, ns: str) -> None:
@@ -96,6 +97,8 @@ def special_slots(ledger: Ledger, thread: str, ns: str) -> None:
     for channel in SPECIAL_CHANNELS:
         ledger.write(row, (channel, ["first"]), task=1)
         ledger.write(row, (channel, ["first"]), task=2)
+    for channel in reversed(SPECIAL_CHANNELS):
+        ledger.write(row, (channel, ["first"]), task=4)
     ledger.write(row, ("text", "after"), task=2)
     ledger.write(row, (SPECIAL_CHANNELS[-1], ["mixed"]), ("text", "mixed"), task=3)
     ledger.verify()
