@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,6 +43,10 @@ class Factory:
 def load_factory(spec: str, folder: Path, built_in: BuiltInSavers) -> Factory:
     """Resolve a spec, with files and modules looked for in `folder` first."""
     if spec in built_in.factories:
+        if spec.startswith("postgres") and not find_spec("langgraph.checkpoint.postgres"):
+            raise pytest.UsageError(
+                f"--osyra-saver {spec} needs osyra-langgraph's `postgres` extra"
+            )
         return Factory.of(built_in.factories[spec])
     try:
         return Factory(specs.resolve(spec, folder), spec, folder)

@@ -41,13 +41,26 @@ def pytest_configure(config: pytest.Config) -> None:
     from osyra_langgraph import compat
     from osyra_langgraph.errors import ConfigurationError
 
+    _remove_earlier_report(config)
     try:
         compat.require_supported()  # First, since the checks cannot even be imported without it.
         from osyra_conformance.session import register
+
+        register(config)
     except ConfigurationError as error:
         raise pytest.UsageError(str(error)) from None
     except ModuleNotFoundError as error:
         raise pytest.UsageError(
             f"--osyra-conformance needs {error.name}: install osyra-langgraph's `conformance` extra"
         ) from error
-    register(config)
+
+
+def _remove_earlier_report(config: pytest.Config) -> None:
+    from osyra_langgraph.fidelity.report import remove_report
+
+    option = config.option
+    if option.osyra_report and not (option.collectonly or option.help):
+        try:
+            remove_report(config.invocation_params.dir / option.osyra_report)
+        except OSError as error:
+            raise pytest.UsageError(f"cannot use --osyra-report: {error}") from error

@@ -7,7 +7,7 @@ import pytest
 
 from osyra_conformance.checks import Check
 from osyra_conformance.settings import Settings
-from osyra_conformance.verdict import build_report
+from osyra_conformance.verdict import NOT_IN_PROFILE, NOT_SELECTED, build_report
 from osyra_langgraph.fidelity.report import CheckResult, Report, Status, Table, write_report
 
 RESULT_ATTRIBUTE = "osyra_result"
@@ -20,10 +20,7 @@ class Reporter:
         self._settings = settings
         self._report: Report | None = None
         self._results = {
-            spec: {
-                check.id: check.result(Status.NOT_RUN, reason="not selected, or not reached")
-                for check in checks
-            }
+            spec: {check.id: _left_out(check, settings) for check in checks}
             for spec in settings.savers
         }
 
@@ -71,6 +68,11 @@ class Reporter:
             write(f"Report: {folder / 'report.html'}")
         verdict = f"Verdict: {report.verdict}. {report.summary}"
         write(verdict, bold=True, green=report.passed, red=not report.passed)
+
+
+def _left_out(check: Check, settings: Settings) -> CheckResult:
+    reason = NOT_SELECTED if settings.profile.includes(check.quick) else NOT_IN_PROFILE
+    return check.result(Status.NOT_RUN, reason=reason)
 
 
 def _aligned(table: Table) -> Iterator[str]:

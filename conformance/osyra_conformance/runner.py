@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pytest
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from osyra_conformance.checks import Check
@@ -15,7 +16,7 @@ from osyra_conformance.driver import Mode, config
 from osyra_conformance.factories import Factory
 from osyra_conformance.journal import Abandoned, Journal
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import NotApplicable, Problem, Refusal, Skip, as_problem
+from osyra_conformance.problems import NotApplicable, NotRun, Problem, Refusal, Skip, as_problem
 from osyra_conformance.settings import Settings
 from osyra_conformance.trial import Trial
 from osyra_conformance.watchdog import Hang, run_watched
@@ -63,7 +64,14 @@ class Runner:
             )
 
         def body(trial: Trial) -> None:
-            check.function(trial, **fixtures or {})
+            try:
+                check.function(trial, **fixtures or {})
+            except NotRun as skip:
+                # Or a server that went away half-way would leave a pass behind.
+                if isinstance(skip.__cause__, pytest.skip.Exception):
+                    summary = "the factory skipped, though it had given a saver before"
+                    raise Refusal(summary, "a saver", str(skip)) from None
+                raise
 
         outcomes = []
         for mode in modes if check.each_mode else modes[:1]:

@@ -41,17 +41,13 @@ def register(config: pytest.Config) -> None:
         resources.callback(runner.close)
     known = all_checks()
     waivers = load_waivers(folder, [check.id for check in known])
-    checks = [
-        check
-        for check in known
-        if (check.quick or settings.profile.name != "quick")
-        and (check.option is None or config.getoption(check.option))
-    ]
+    required = [check for check in known if not check.option or config.getoption(check.option)]
+    checks = [check for check in required if settings.profile.includes(check.quick)]
     for module in suite_modules():
         config.pluginmanager.register(module)  # For its fixtures.
     config.pluginmanager.register(Collection(settings, runners, checks, waivers))
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Reporter(settings, checks))
+        config.pluginmanager.register(Reporter(settings, required))
 
 
 class Collection:
@@ -145,7 +141,9 @@ class CheckItem(pytest.Function):
         if self.result and report.when == "call":
             return self.result
         status = Status.NOT_RUN if report.skipped else Status.FAILED
-        return self.check.result(status, reason=redact(report.longreprtext))
+        # A skip comes as its file, its line and its reason.
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        return self.check.result(status, reason=redact(reason))
 
 
 @contextmanager

@@ -18,6 +18,9 @@ class Profile:
     effort: int  # Multiplies the number of generated cases and of racing rounds.
     check_seconds: int  # The limit on a whole check, however lively.
 
+    def includes(self, is_quick: bool) -> bool:
+        return is_quick or self.name != "quick"
+
 
 PROFILES = {
     profile.name: profile

@@ -14,6 +14,10 @@ from osyra_langgraph.fidelity.report.model import count_statuses
 
 Results = Sequence[CheckResult]
 
+NOT_SELECTED = "not selected, or not reached"
+NOT_IN_PROFILE = "not in the quick profile"
+_PARTLY = "partly checked"
+_RAN = (Status.PASSED, Status.FAILED, Status.WAIVED)
 _COUNTED = (Status.PASSED, Status.FAILED, Status.WAIVED, Status.NOT_RUN, Status.NOT_APPLICABLE)
 _PACKAGES = (
     "osyra-langgraph",
@@ -31,13 +35,14 @@ def build_report(settings: Settings, results: Mapping[str, Results], uneventful:
     counts = {spec: count_statuses(checks) for spec, checks in results.items()}
     totals = count_statuses(check for checks in results.values() for check in checks)
     sentences = [", ".join(f"{totals[status]} {status.label}" for status in _COUNTED) + "."]
-    unchecked = [
-        spec for spec, count in counts.items() if not count[Status.PASSED] + count[Status.FAILED]
-    ]
+    unchecked = [spec for spec, count in counts.items() if not any(map(count.get, _RAN))]
+    complete = not any(map(_is_partial, results.values()))
     if unchecked:
         sentences.append(f"Nothing was checked for {', '.join(unchecked)}.")
     if not uneventful and not totals[Status.FAILED]:
         sentences.append("The run was cut short, or another test failed.")
+    elif not (complete or unchecked or totals[Status.FAILED]):
+        sentences.append("Checks were left out, so this run is not fit for sign-off.")
     return Report(
         title="LangGraph saver conformance",
         passed=uneventful and not unchecked and not totals[Status.FAILED],
@@ -49,7 +54,12 @@ def build_report(settings: Settings, results: Mapping[str, Results], uneventful:
         },
         versions=_versions(),
         sections=[_section(spec, checks) for spec, checks in results.items()],
+        complete=complete,
     )
+
+
+def _is_partial(checks: Results) -> bool:
+    return any(check.reason in (NOT_SELECTED, NOT_IN_PROFILE) for check in checks)
 
 
 def _section(spec: str, checks: Results) -> Section:
@@ -87,7 +97,9 @@ def _grade(checks: Results) -> str:
     statuses = {check.status for check in checks}
     worst_first = (Status.FAILED, Status.WAIVED, Status.PASSED, Status.NOT_RUN)
     worst = next((each for each in worst_first if each in statuses), Status.NOT_APPLICABLE)
-    return "sound" if worst is Status.PASSED else worst.label
+    if worst is Status.PASSED:
+        return _PARTLY if _is_partial(checks) else "sound"
+    return worst.label
 
 
 def _summary(checks: Results, grades: Mapping[str, str]) -> str:
@@ -95,7 +107,7 @@ def _summary(checks: Results, grades: Mapping[str, str]) -> str:
         check.capability for check in checks if check.status in (Status.FAILED, Status.WAIVED)
     )
     exceptions = ", ".join(f"{name} ({grades[name]})" for name in unsound)
-    sound = sum(grade == "sound" for grade in grades.values())
+    sound = sum(grade in ("sound", _PARTLY) for grade in grades.values())
     if unsound:
         return f"{'Sound, except with' if sound > len(unsound) else 'Unsound:'} {exceptions}."
     if not sound:

@@ -118,6 +118,48 @@ def test_a_run_that_checked_nothing_fails(run):
     result.stdout.fnmatch_lines(["Verdict: FAIL.*Nothing was checked for memory."])
 
 
+def test_a_partial_run_says_that_it_is_not_for_sign_off(pytester, run):
+    result = run("--osyra-saver=memory", "--osyra-report=out", "-k", "identity.case or delete.")
+    assert result.ret == pytest.ExitCode.OK
+    lines = [
+        "deletion * sound *",
+        "identity * partly checked *",
+        "Verdict: PASS.*not fit for sign*",
+    ]
+    result.stdout.fnmatch_lines(lines)
+    assert read_report(pytester.path / "out")["complete"] is False
+    for name in ("report.html", "report.md"):
+        assert "PASS (partial)" in (pytester.path / "out" / name).read_text()
+
+
+def test_a_factory_that_starts_to_skip_fails_the_run(pytester, run):
+    pytester.makepyfile(
+        mine="""
+        import pytest
+        from langgraph.checkpoint.memory import MemorySaver
+
+        savers = [MemorySaver() for _ in range(4)]
+
+        def make():
+            return savers.pop() if savers else pytest.skip("the server is gone")
+        """
+    )
+    result = run("--osyra-saver=mine.py:make", "-k", "basics.usable or basics.lookups")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*the factory skipped*", "Actual * the server is gone"])
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"),
+    [("hypothesis", "conformance"), ("langgraph.checkpoint.postgres", "postgres")],
+)
+def test_a_missing_extra_is_named(pytester, run, module, extra):
+    pytester.makeconftest(f"import sys; sys.modules[{module!r}] = None")
+    result = run("--osyra-saver=postgres", "-p", "no:hypothesispytest")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([f"ERROR: *`{extra}` extra"])
+
+
 def test_an_unusable_saver_fails_once_and_shows_no_password(pytester, run):
     pytester.makepyfile(
         mine="""
@@ -137,8 +179,11 @@ def test_an_unusable_saver_fails_once_and_shows_no_password(pytester, run):
     assert "hunter2" not in "".join([*written, *result.outlines, *result.errlines])
 
 
-def test_a_factory_that_cannot_be_loaded_gives_one_message(run):
-    result = run("--osyra-saver=missing.py:make")
+def test_a_factory_that_cannot_be_loaded_gives_one_message_and_no_report(pytester, run):
+    earlier = pytester.mkdir("out") / "report.json"
+    earlier.write_text('{"verdict": "PASS"}')
+    result = run("--osyra-saver=missing.py:make", "--osyra-report=out")
+    assert not earlier.exists()
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     (message,) = filter(None, result.errlines)
     assert "cannot load --osyra-saver missing.py:make" in message
@@ -152,7 +197,7 @@ def test_reports_work_under_xdist_beside_junit_with_one_seed(pytester, run):
     assert (report["counts"]["failed"], report["counts"]["passed"]) == (1, 6)
     assert "langgraph" in report["versions"]
     checks = {check["id"]: check for check in report["sections"][0]["checks"]}
-    assert "values.large" not in checks
+    assert checks["values.large"]["reason"] == "not in the quick profile"
     rerun = checks["identity.case"]["findings"][0]["rerun"]
     assert f"--osyra-seed={report['facts']['seed']} " in rerun
     assert len(ElementTree.parse(pytester.path / "junit.xml").findall(".//testcase")) == 7
@@ -166,7 +211,7 @@ def test_a_waiver_passes_the_run_until_it_is_stale(pytester, run):
         reason = "ids are always lower case"
         """
     )
-    options = ["--osyra-report=out", "-k", "identity.case or basics.usable"]
+    options = ["--osyra-report=out", "-k", "identity.case"]
     assert run(f"--osyra-saver={CASE_BLIND}", *options).ret == pytest.ExitCode.OK
     assert read_report(pytester.path / "out")["counts"]["waived"] == 1
     assert "ids are always lower case" in (pytester.path / "out/report.html").read_text()

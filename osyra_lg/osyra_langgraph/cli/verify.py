@@ -67,6 +67,7 @@ def langgraph(
     from osyra_langgraph.fidelity.verification.outcome import Outcome
     from osyra_langgraph.ome.client import OmeClient
 
+    report = report and _report_folder(report)
     if bool(canary) != bool(canary_env):
         raise ConfigurationError("--canary N and --canary-env FILE go together; give both.")
     named = options.named_threads(threads, all_threads)
@@ -76,7 +77,6 @@ def langgraph(
     source = Source.parse(url, kind, schema, saver) if has_history or not canary else None
     with OmeClient.from_env(workspace) as client:
         runtime_env = canary_env and canary_environment(canary_env, client.identity.workspace_id)
-        report = report and _report_folder(report)
         outcome = Outcome(_facts(client, deployment_id, tag_format))
         if source:
             seed = random.randrange(10**6) if seed is None else seed
@@ -91,9 +91,11 @@ def langgraph(
 
 def _report_folder(report: Path) -> Path:
     """Before the work, so that a long run cannot end with nowhere to write."""
+    from osyra_langgraph.fidelity.report import remove_report
     from osyra_langgraph.files import private_folder
 
     try:
+        remove_report(report.expanduser())
         return private_folder(report.expanduser())
     except OSError as error:
         raise ConfigurationError(f"Cannot make --report {report}: {error.strerror}.") from None

@@ -76,6 +76,16 @@ def test_a_phase_that_was_not_run_says_so(verify, deployment, ome):
     assert re.search(r"History fidelity: +not run", canary_only.stdout)
 
 
+def test_a_run_that_breaks_off_leaves_no_earlier_verdict(verify, deployment, ome, tmp_path):
+    deployment.chat()
+    deployment.backfill()
+    arguments = "--source-saver-url", deployment.address, "--report", "out"
+    assert verify(*arguments).returncode == 0
+    ome.faults.down = True
+    assert verify(*arguments).returncode == 1
+    assert list((tmp_path / "out").iterdir()) == []
+
+
 @pytest.mark.parametrize(("flags", "named"), [((), "No source"), (("--canary", 1), "--canary-env")])
 def test_wrong_usage(verify, flags, named):
     done = verify(*flags)

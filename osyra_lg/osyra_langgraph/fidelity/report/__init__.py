@@ -10,7 +10,7 @@ from osyra_langgraph.fidelity.report.model import (
     Status,
     Table,
 )
-from osyra_langgraph.fidelity.report.writers import write_report
+from osyra_langgraph.fidelity.report.writers import remove_report, write_report
 
 __all__ = [
     "CheckResult",
@@ -21,5 +21,6 @@ __all__ = [
     "Severity",
     "Status",
     "Table",
+    "remove_report",
     "write_report",
 ]

@@ -109,10 +109,15 @@ class Report:
     versions: Mapping[str, str] = field(default_factory=dict)
     sections: Sequence[Section] = ()
     needs_approval: bool = False  # It ends with lines for an approver to fill in.
+    complete: bool = True  # No check was left out by choice, or because the run ended early.
 
     @property
     def verdict(self) -> str:
         return "PASS" if self.passed else "FAIL"
+
+    @property
+    def headline(self) -> str:
+        return "PASS (partial)" if self.passed and not self.complete else self.verdict
 
     @property
     def counts(self) -> dict[Status, int]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,13 @@ def write_report(report: Report, folder: Path) -> None:
     }
     for name, document in documents.items():
         (folder / name).write_text(document, encoding="utf-8", errors="backslashreplace")
+
+
+def remove_report(folder: Path) -> None:
+    """Call it as a run starts: one that ends early must not leave an earlier verdict standing."""
+    for suffix in ("json", "md", "html"):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (folder / f"report.{suffix}").unlink()
 
 
 def _json(report: Report) -> str:

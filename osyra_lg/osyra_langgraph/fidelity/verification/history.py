@@ -132,6 +132,8 @@ class History:
             f"{self.matching:,} of {self.checkpoints:,} checkpoints ({self.percent:g}%) "
             "have an exact claim count."
         )
+        if self.failing_threads:
+            rate += f" Threads that differ: {self.failing_threads:,} of {self.threads:,}."
         return " ".join([*([rate] if self.checkpoints else []), *self.objections])
 
 
