@@ -58,7 +58,7 @@ class SqliteStore(Store):
         self._frozen_at = self._path.stat().st_mtime_ns if is_frozen else None
         self._db = _open(self._path, "&immutable=1" if is_frozen else "")
         # Each page is read once, and a small cache stays in the processor's.
-        self._db.execute("PRAGMA cache_size = -256")
+        self._db.execute("PRAGMA cache_size = -64")
         self._is_wal = self._db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
     def _has_thawed(self) -> bool:
