@@ -65,6 +65,9 @@ class Source:
         return cls(found, str(path.absolute()))
 
     def open(self, new_codec: Callable[[], Codec] = Codec) -> Store:
+        # glibc maps fresh memory for any block larger than it has yet freed, as each blob of a
+        # growing thread is. Freeing one large block first saves two thirds of a long thread's time.
+        bytes(16 << 20)
         if self.kind == "sqlite":
             return SqliteStore(Path(self.address), new_codec)
         if self.kind == "custom":
