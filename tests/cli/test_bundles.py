@@ -1,9 +1,11 @@
 import threading
 
+import grpc
 import pytest
 
 from cli.in_process import invoke, ome_commands
 from ome.entries import TAG, bodies, claim, record, sealed
+from osyra_fake_ome.refusal import Refusal
 
 
 @pytest.fixture
@@ -62,7 +64,22 @@ def test_inspect_refuses_a_tampered_bundle(folder):
     assert "a.ome: a block does not match its hash" in result.err
 
 
-def test_imports_overlap_and_are_told_in_order(ome, folder, monkeypatch):
+def test_bundles_of_one_tag_arrive_in_order_though_the_first_is_refused_once(
+    ome, folder, monkeypatch
+):
+    refusals = [Refusal(grpc.StatusCode.UNAVAILABLE, "not yet")]
+
+    def refuse_once(*_):
+        if refusals:
+            raise refusals.pop()
+
+    monkeypatch.setattr(ome.faults, "before", refuse_once)
+    result = ome_commands(ome)("import-bundle", folder / "a.ome", folder / "a.ome", "--json")
+    assert [line["created"] for line in result.json] == [1, 0]
+
+
+def test_imports_of_other_tags_overlap_and_are_told_in_order(ome, client, folder, monkeypatch):
+    (folder / "c.ome").write_bytes(sealed(client, claim("c", "other"))[1])
     both_arrived = threading.Barrier(2, timeout=20)
     monkeypatch.setattr(ome.faults, "before", lambda *_: both_arrived.wait())
     result = ome_commands(ome)("import-bundle", folder, "--json")

@@ -13,22 +13,21 @@ if TYPE_CHECKING:
 
 _PATIENCE_WHEN_DOWN = 8.0
 _PATIENCE_WHEN_LIMITED = 120.0
-_MAX_UNDER_WAY = 8
+MAX_UNDER_WAY = 8
 
 About = TypeVar("About")
 UnderWay = TypeVar("UnderWay", bound="Import | None")
 
 
 class Import:
-    """It starts at once."""
-
-    def __init__(self, client: "OmeClient", data: bytes) -> None:
+    def __init__(self, client: "OmeClient", data: bytes, at_once: bool = True) -> None:
+        """Unless `at_once`, it starts with `finish`."""
         self._client = client
         self._data = data
-        self._attempt = client.start_import(data)
+        self._attempt = client.start_import(data) if at_once else None
 
-    def is_answered(self) -> bool:
-        return self._attempt.is_done()
+    def is_under_way(self) -> bool:
+        return self._attempt is not None and not self._attempt.is_done()
 
     def finish(self) -> dict[str, int]:
         """How many claims were `created`, were `duplicates`, or were `barred`."""
@@ -46,7 +45,7 @@ class Import:
         started, pause = time.monotonic(), 0.1
         while True:
             try:
-                return self._attempt.result()
+                return (self._attempt or self._client.start_import(self._data)).result()
             except UnavailableError as error:
                 patience = _PATIENCE_WHEN_LIMITED if error.retry_after else _PATIENCE_WHEN_DOWN
                 wait = error.retry_after or pause
@@ -54,7 +53,7 @@ class Import:
                     raise
                 time.sleep(wait)
                 pause = min(2 * pause, 1.0)
-                self._attempt = self._client.start_import(self._data)
+                self._attempt = None
 
 
 def overlapped(
@@ -64,10 +63,10 @@ def overlapped(
     waiting: deque[tuple[About, UnderWay]] = deque()
     for pair in started:
         waiting.append(pair)
-        while waiting and (len(waiting) == _MAX_UNDER_WAY or _is_over(waiting[0][1])):
+        while waiting and (len(waiting) == MAX_UNDER_WAY or _is_over(waiting[0][1])):
             yield waiting.popleft()
     yield from waiting
 
 
 def _is_over(under_way: Import | None) -> bool:
-    return under_way is None or under_way.is_answered()
+    return under_way is None or not under_way.is_under_way()

@@ -1,6 +1,6 @@
 """`osyra ome import-bundle` and `inspect-bundle`."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,17 +21,21 @@ Paths = Annotated[
 
 def import_bundle(paths: Paths, workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Import bundles, each whole or not at all. Importing one again adds nothing."""
-    from osyra_langgraph.backfill.importing import Import, overlapped
-    from osyra_langgraph.ome.bundle import cid_of
+    from osyra_langgraph.backfill.importing import MAX_UNDER_WAY, Import, overlapped
+    from osyra_langgraph.ome.bundle import cid_of, tag_of
 
     totals: Counter[str] = Counter()
     failures = _Failures()
 
     def started() -> Iterator[tuple[tuple[Path, str], Import]]:
+        # OME keeps the first record of a checkpoint, so the bundles of one tag go in turn.
+        recent: deque[str | None] = deque(maxlen=MAX_UNDER_WAY)
         for path in _bundle_files(paths, failures):
             with failures.of(path):
                 data = _read(path)
-                yield (path, cid_of(data)), Import(client, data)
+                tag = tag_of(data)
+                yield (path, cid_of(data)), Import(client, data, at_once=tag not in recent)
+                recent.append(tag)
 
     with connect(workspace) as client:
         for (path, cid), under_way in overlapped(started()):

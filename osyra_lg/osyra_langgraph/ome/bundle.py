@@ -83,6 +83,14 @@ def cid_of(data: bytes) -> str:
     return _cid_text(_opened(data)[0])
 
 
+def tag_of(data: bytes) -> str | None:
+    """That of the first entry, if it can be read. Back-fill puts no other in the bundle."""
+    try:
+        return decode_entry(_block(next(_opened(data)[2], b""))[1])["tag"]
+    except FormatError:
+        return None
+
+
 def unseal(data: bytes) -> Bundle:
     """Check every hash and the signature. Only OME can tell whether the key is the signer's."""
     cid, root, sections = _opened(data)
