@@ -82,11 +82,11 @@ def delete_for_runs(trial: Trial) -> None:
 
 def _delta_threads(trial: Trial) -> Iterator[tuple[object, str, object]]:
     """Two channels, whose latest snapshots lie at different depths or do not exist yet."""
-    for frequencies in ((1000, 1000), (1000, 2), (4, 3)):
+    for frequencies, length in (((1000, 1000), 2), ((1000, 2), 5), ((4, 3), 5)):
         log, turns = map(graphs.delta_channel, frequencies)
         graph = graphs.fan_out([], log, turns=turns).compile(trial.saver)
         thread = trial.thread()
-        for turn in range(2 if frequencies[1] == 1000 else 5):
+        for turn in range(length):
             given = {"log": [turn], "turns": [turn]}
             trial.driver.run(graph, "invoke", given, config(thread, None))
         yield graph, thread, _values(trial, graph, thread)

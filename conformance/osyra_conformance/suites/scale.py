@@ -75,9 +75,7 @@ def long_history(trial: Trial) -> None:
 def put_while_listing(trial: Trial) -> None:
     """A long listing gives each checkpoint once, though a new one arrives meanwhile."""
     ledger, thread = Ledger(trial.driver), trial.thread()
-    rows = [ledger.put(thread, {})]
-    while len(rows) < _PAST_LARGE_PAGES:
-        rows.append(ledger.put(rows[-1], {}))
+    rows = ledger.chain(thread, _PAST_LARGE_PAGES, changes={})
     older = [row.key.id for row in reversed(rows)]
     for ledger.driver in trial.drivers:
         with ledger.deferred() as calls:

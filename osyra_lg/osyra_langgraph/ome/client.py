@@ -120,8 +120,7 @@ class OmeClient:
         self._call("ReportAdapter", report, timeout=1.0)
 
     def import_bundle(self, bundle: bytes) -> pb.Tally:
-        request = pb.ImportBundleRequest(bundle=bundle)
-        return cast(pb.Tally, self._call("ImportBundle", request, _BULK_TIMEOUT))
+        return self.start_import(bundle).result()
 
     def start_import(self, bundle: bytes) -> PendingWrite:
         return self._start("ImportBundle", pb.ImportBundleRequest(bundle=bundle), _BULK_TIMEOUT)

@@ -109,6 +109,7 @@ class _Comparison:
         elif found is None or found.status == "rolled_back":
             self._missing_checkpoint(expected, found, len(claims))
         else:
+            # The lists go first: their faults carry over to later checkpoints, and no others may.
             self._compare_lists(expected.messages, found.messages)
             self._compare_parents(found)
         if not expected.unreadable:
