@@ -282,7 +282,9 @@ def calling(argument):
 
 
 @pytest.mark.parametrize(
-    "argument", [SecretStr("hidden"), SecretBytes(b"hidden"), {3, 1, "a"}, deque([1])], ids=repr
+    "argument",
+    [SecretStr("hidden"), SecretBytes(b"hidden"), {3, 1, "a"}, deque([1])],
+    ids=lambda argument: type(argument).__name__,
 )
 def test_tool_arguments_that_are_not_json_pass(deployment, argument):
     call = {"name": "f", "args": {"k": argument}, "id": "1"}
