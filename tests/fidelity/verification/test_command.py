@@ -44,6 +44,19 @@ def test_both_phases_pass_and_the_source_is_untouched(verify, deployment, ome, t
     assert (tmp_path / "store.sqlite").read_bytes() == before
 
 
+@pytest.mark.parametrize(("history", "runtime"), [(True, True), (True, False), (False, True)])
+def test_a_report_is_complete_only_with_both_phases(
+    verify, deployment, ome, tmp_path, history, runtime
+):
+    deployment.chat()
+    deployment.backfill()
+    source = ("--source-saver-url", deployment.address) if history else ()
+    canary_flags = ("--canary", 1, "--canary-env", ome.data / "runtime.env") if runtime else ()
+    assert verify(*source, *canary_flags, "--report", "out").returncode == 0
+    report = json.loads((tmp_path / "out/report.json").read_text())
+    assert (report["verdict"], report["complete"]) == ("PASS", history and runtime)
+
+
 def test_a_failure_is_reported_as_text_in_a_real_browser(verify, deployment, ome, tmp_path):
     deployment.chat(HOSTILE)
     deployment.backfill(alter)

@@ -89,6 +89,7 @@ class Outcome:
             versions={package: metadata.version(package) for package in _PACKAGES},
             sections=sections,
             needs_approval=True,
+            complete=bool(self.history and self.canary),
         )
 
 
