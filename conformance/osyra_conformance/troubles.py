@@ -18,6 +18,7 @@ from osyra_conformance.stage import Stage, replaced_method
 from osyra_conformance.stories import Act, Channel, Say, Turn
 from osyra_fake_ome import FakeOme
 from osyra_fake_ome.refusal import invalid
+from osyra_langgraph.adapter.buffer_file import BufferFile
 from osyra_langgraph.compat import Feature
 from osyra_langgraph.errors import ConfigurationError
 
@@ -127,6 +128,15 @@ class Troubles(RuleBasedStateMachine):
                 second.flush(_ATTEMPT_SECONDS)
         finally:
             second.close(timeout=0)
+
+    @rule(act=acts, pick=picks)
+    def fill_disk(self, act: Act, pick: int) -> None:
+        """Only the buffer finds it full, so that the saver can go on."""
+        self.remark("the buffer's disk is full during the next call")
+        with mock.patch.object(BufferFile, "free_bytes", return_value=0):
+            self.converse(act, pick)
+        with self.step():
+            self.stage.wrapper.flush(0)  # Writes down what was owed only in memory.
 
     @rule(pick=picks)
     def reject(self, pick: int) -> None:

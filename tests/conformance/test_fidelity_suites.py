@@ -222,6 +222,11 @@ def wrapper_notes_a_thread_only_after_the_put(monkeypatch):
     monkeypatch.setattr(Mirror, "after_put", after_put)
 
 
+@breaks("resilience.full_disk")
+def wrapper_forgets_what_it_cannot_write_down(monkeypatch):
+    monkeypatch.setattr(Ledger, "_keep_in_memory", lambda *args: None)
+
+
 @breaks("resilience.shared_buffer")
 def wrapper_adopts_only_at_its_start(monkeypatch):
     sound, started = Ledger.adopt_orphans, set()

@@ -63,6 +63,19 @@ def sudden_death(trial: Trial) -> None:
 
 
 @suite.check(**_DETAILS, quick=False)
+def full_disk(trial: Trial) -> None:
+    """Turns taken while the buffer's disk is full arrive once there is room, across a restart."""
+    with staged(trial) as stage:
+        run = Troubles(stage, _CHANNELS)
+        run.fail("is down")
+        run.converse(_TURN, 0)
+        for pick in range(len(_CHANNELS)):
+            run.fill_disk(_TURN, pick)
+        run.restart_wrapper(tiny=False)
+        run.recover()
+
+
+@suite.check(**_DETAILS, quick=False)
 def shared_buffer(trial: Trial) -> None:
     """Two wrappers take turns on one thread and one buffer; one delivers what the other leaves."""
     with staged(trial) as stage:

@@ -106,14 +106,18 @@ class BufferFile:
 
     def has_room(self, db: sqlite3.Connection, needed: int) -> bool:
         """Deleting takes space too, so a buffer that used the last of it could never drain."""
-        if (free := self._free_bytes()) > _PLENTY_OF_SPACE + needed:
+        if (free := self.free_bytes()) > _PLENTY_OF_SPACE + needed:
             return True
         # Emptying the log may add as much again to the main file.
         if free < needed + 2 * Path(f"{self.path}-wal").stat().st_size:
             sqlite_files.scrub(db)
-            free = self._free_bytes()
+            free = self.free_bytes()
         self.is_short_of_space |= free < needed
         return free >= needed
+
+    def free_bytes(self) -> int:
+        disk = os.fstatvfs(self._lock.fileno())
+        return disk.f_bavail * disk.f_frsize if disk.f_blocks else 2**62
 
     def scrub(self) -> None:
         """Leave no deleted text behind, and give back the space that a backlog took."""
@@ -146,10 +150,6 @@ class BufferFile:
         self.before_fork()
         self._lock.close()
         self._mutex.release()
-
-    def _free_bytes(self) -> int:
-        disk = os.fstatvfs(self._lock.fileno())
-        return disk.f_bavail * disk.f_frsize if disk.f_blocks else 2**62
 
     def _acquire(self) -> None:
         self._mutex.acquire()
