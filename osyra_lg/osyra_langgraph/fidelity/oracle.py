@@ -11,6 +11,8 @@ from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
 from datetime import date, time
 from enum import Enum
 from typing import Any, NamedTuple
@@ -258,6 +260,7 @@ def _text_of(block: Any) -> str | None:
 
 def _as_json(value: Any) -> str:
     """As `json.dumps` with sorted keys writes it, with every string in NFC."""
+    value = _by_field(value)
     if isinstance(value, Mapping):
         pairs = sorted((_key(key), _as_json(item)) for key, item in value.items())
         return "{" + ", ".join(f"{_as_json(key)}: {item}" for key, item in pairs) + "}"
@@ -277,6 +280,15 @@ def _as_json(value: Any) -> str:
     readable = json.dumps(text, ensure_ascii=False)
     # The `n` of an escaped line break would compose with an accent that follows it.
     return readable if unicodedata.is_normalized("NFC", readable) else json.dumps(text)
+
+
+def _by_field(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclass_fields(value)}
+    for method in ("model_dump", "_asdict"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return value
 
 
 def _key(key: Any) -> str:

@@ -4,46 +4,37 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from osyra_langgraph.mapping.messages import REMOVAL, Message, read_message
+from osyra_langgraph.mapping.originals import NO_ORIGINALS, Originals, comparable, frozen
 from osyra_langgraph.mapping.values import equal, same_items
 
 _REMOVE_ALL = "__remove_all__"
 _MESSAGE_OVERHEAD_BYTES = 1000
-# Shared, so that comparing a long list touches less memory.
-_NO_ITEMS: dict[type, Any] = {dict: {}, list: []}
-# Nothing else that is mutable in a message can change its claims.
-_WATCHED_FIELDS = ("content", "tool_calls", "invalid_tool_calls", "additional_kwargs")
 
 
 class Conversation(NamedTuple):
     messages: list[Message]
-    # What each message was read from, to recognize it again with one native comparison. It may
-    # be longer than `messages`, since the conversations that follow this one share it.
-    originals: list[Any]
+    originals: Originals
     # Roughly the memory that this holds.
     size: int
 
 
-EMPTY = Conversation([], [], 0)
+EMPTY = Conversation([], NO_ORIGINALS, 0)
 
 
 def read_conversation(items: list[Any], known: Conversation, live: bool) -> Conversation:
     """`live` items are objects that a running graph may go on to change."""
-    current = _comparable(items) if live else items.copy()
-    count, originals = len(known.messages), known.originals
-    new = current[count:]
-    del current[count:]
-    if count != len(originals) or not (equal if live else same_items)(current, originals):
-        return _reread(current + new, known, live)
-    if not new:
+    messages, originals, size = known
+    count = len(messages)
+    if count != len(originals.copies) or not (
+        originals.are_start_of(items) if live else same_items(items[:count], originals.copies)
+    ):
+        return _reread(items, known, live)
+    if not (new := items[count:]):
         return known
+    # Copied before they are read, so that a change in between is found the next time.
+    originals = originals.extended(count, list(map(frozen, new)) if live else new, live)
     added = list(map(read_message, new))
-    new = list(map(_frozen, new)) if live else new
-    # Extended in place, which spares a copy, unless another child has got there first.
-    originals = originals or []
-    originals += new
-    if len(originals) != count + len(new):
-        originals = originals[:count] + new
-    return Conversation(known.messages + added, originals, known.size + _size(added))
+    return Conversation(messages + added, originals, size + _size(added))
 
 
 def read_write(write: Any) -> list[Message]:
@@ -58,9 +49,9 @@ def apply_writes(before: Conversation, writes: list[Any]) -> Conversation:
     touched = set(map(itemgetter(0), written))
     if _REMOVE_ALL not in touched and touched.isdisjoint(map(itemgetter(0), before.messages)):
         added = _merge([], written)
-        return Conversation(before.messages + added, [], before.size + _size(added))
+        return Conversation(before.messages + added, NO_ORIGINALS, before.size + _size(added))
     merged = _merge(before.messages, written)
-    return Conversation(merged, [], _size(merged))
+    return Conversation(merged, NO_ORIGINALS, _size(merged))
 
 
 def derivation(messages: list[Message], base: list[Message], same_graph: bool) -> list[range | int]:
@@ -111,18 +102,19 @@ def _merge(before: list[Message], written: list[Message]) -> list[Message]:
     return [message for message in merged if message]
 
 
-def _reread(current: list[Any], known: Conversation, live: bool) -> Conversation:
-    pairs = zip(known.messages, known.originals, strict=False)
-    by_id = {pair[0].id: pair for pair in pairs if pair[0].id}
-    messages, originals, same = [], [], equal if live else same_items
-    for item in current:
-        message_id = item.get("id") if type(item) is dict else None
+def _reread(items: list[Any], known: Conversation, live: bool) -> Conversation:
+    pairs = zip(known.originals.copies, known.messages, strict=False)
+    by_id = {pair[1].id: pair for pair in pairs if pair[1].id}
+    copies, messages, same = [], [], equal if live else same_items
+    for item in items:
+        fields = comparable(item)
+        message_id = fields.get("id") if type(fields) is dict else None
         pair = by_id.get(message_id) if type(message_id) is str else None
-        if pair is None or not same([item], [pair[1]]):
-            pair = read_message(item), _frozen(item) if live else item
-        messages.append(pair[0])
-        originals.append(pair[1])
-    return Conversation(messages, originals, _size(messages))
+        if pair is None or not same([fields], [pair[0]]):
+            pair = frozen(item) if live else item, read_message(item)
+        copies.append(pair[0])
+        messages.append(pair[1])
+    return Conversation(messages, NO_ORIGINALS.extended(0, copies, live), _size(messages))
 
 
 def _size(messages: list[Message]) -> int:
@@ -132,46 +124,3 @@ def _size(messages: list[Message]) -> int:
         for attachment in message.calls + message.blocks:
             size += 2 * len(attachment[-1])
     return size
-
-
-def _comparable(items: list[Any]) -> list[Any]:
-    try:
-        return [item.__dict__ for item in items]
-    except AttributeError:
-        return [getattr(item, "__dict__", item) for item in items]
-
-
-class _Exactly:
-    """A number that, as in JSON, differs from an equal one of another type: 1, 1.0, True."""
-
-    __slots__ = ("number",)
-
-    def __init__(self, number: float) -> None:
-        self.number = number
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self.number) and other == self.number
-
-
-def _frozen(item: Any) -> Any:
-    """A copy that stays equal to `item` only while `item` gives the same claims."""
-    if type(item) is not dict:
-        return _deep_frozen(item)
-    copy = item.copy()
-    for name in _WATCHED_FIELDS:
-        if type(value := copy.get(name, "")) is not str:
-            is_empty = type(value) in _NO_ITEMS and not value
-            copy[name] = _NO_ITEMS[type(value)] if is_empty else _deep_frozen(value)
-    return copy
-
-
-def _deep_frozen(value: Any) -> Any:
-    kind = type(value)
-    if kind is str or value is None or kind is bytes:
-        return value
-    if kind is dict:
-        return {key: _deep_frozen(item) for key, item in value.items()}
-    if kind is list or kind is tuple:
-        return kind(map(_deep_frozen, value))
-    # An unknown object may change unseen; what equals nothing is read again each time.
-    return _Exactly(value) if kind in (int, float, bool) else object()

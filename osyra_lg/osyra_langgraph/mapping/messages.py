@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from unicodedata import is_normalized, normalize
 
 from osyra_langgraph.errors import UnreadableError
-from osyra_langgraph.mapping.values import plain, storable, to_json
+from osyra_langgraph.mapping.values import equal, plain, storable, to_json
 
 UNREADABLE = "unreadable"
 REMOVAL = "remove"
@@ -34,9 +34,10 @@ _CALL_BLOCKS = {
     "server_tool_call": "args",
     "function_call": "arguments",
 }
+_SPEAKERS = ("human", "ai", "system")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _CALL_FIELDS = ("tool_calls", "function_call")
-_CALL_HOLDERS = (*_CALL_FIELDS, "invalid_tool_calls", "additional_kwargs")
+CALL_HOLDERS = (*_CALL_FIELDS, "invalid_tool_calls", "additional_kwargs")
 _TIME_FIELDS = ("created_at", "created", "timestamp")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
@@ -73,33 +74,18 @@ def read_message(item: Any) -> Message:
     if type(item) is Message:
         return item
     fields = fields_of(item)
-    role = _role(fields)
-    content = fields.get("content") or ""
-    if role == "tool" and type(content) is not str:
-        content = _tool_content(content)
-    # Without any of these its text lies somewhere that we do not know, as in Gemini's `parts`.
-    is_known = "content" in fields or not fields.keys().isdisjoint(_CALL_FIELDS) or role == REMOVAL
-    if role is None or not is_known or not isinstance(content, str | list | tuple):
-        return Message(None, UNREADABLE, to_json(item))
-    kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
-    text, call_blocks, blocks = _split_content(content, kind == "ai")
-    may_call = kind == "ai" and (call_blocks or any(map(fields.get, _CALL_HOLDERS)))
-    is_tool = kind == "tool"
-    name = role if kind == "chat" else fields.get("name") if is_tool or kind == "function" else None
-    return Message(
-        _label(fields.get("id")),
-        kind,
-        normalize("NFC", storable(text)),
-        _label(name),
-        _tool_calls(fields, call_blocks) if may_call else (),
-        _label(fields.get("tool_call_id")) if is_tool else None,
-        _label(fields.get("status") or "success") if is_tool else None,
-        blocks,
-        _created_at(fields),
-    )
+    content, role = fields.get("content"), fields.get("type")
+    if type(content) is str and role in _SPEAKERS and not any(map(fields.get, CALL_HOLDERS)):
+        text = content if content.isascii() else normalize("NFC", storable(content))
+        created_at = _created_at(fields) if fields.get("response_metadata") else None
+        return Message(_label(fields.get("id")), role, text, created_at=created_at)
+    return _read_fields(item, fields if isinstance(item, dict) else _as_stored(item, fields))
 
 
 def fields_of(item: Any) -> dict[str, Any]:
+    attributes: dict[str, Any] = getattr(item, "__dict__", {})
+    if "content" in attributes:
+        return attributes
     if isinstance(item, dict):
         if "content" in item:
             return item
@@ -110,7 +96,7 @@ def fields_of(item: Any) -> dict[str, Any]:
         return {"type": "human", "content": item}
     if isinstance(item, list | tuple) and len(item) == 2:
         return {"role": item[0], "content": item[1]}
-    return getattr(item, "__dict__", {})
+    return attributes
 
 
 def looks_like_messages(value: Any) -> bool:
@@ -136,6 +122,42 @@ def epoch_ms(moment: Any) -> int | None:
     return milliseconds if 1e11 < milliseconds < 1e13 else None
 
 
+def _read_fields(item: Any, fields: dict[str, Any]) -> Message:
+    role = _role(fields)
+    content = fields.get("content") or ""
+    if role == "tool" and type(content) is not str:
+        content = _tool_content(content)
+    # Without any of these its text lies somewhere that we do not know, as in Gemini's `parts`.
+    is_known = "content" in fields or not fields.keys().isdisjoint(_CALL_FIELDS) or role == REMOVAL
+    if role is None or not is_known or not isinstance(content, str | list | tuple):
+        return Message(None, UNREADABLE, to_json(item))
+    kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
+    text, call_blocks, blocks = _split_content(content, kind == "ai")
+    may_call = kind == "ai" and (call_blocks or any(map(fields.get, CALL_HOLDERS)))
+    is_tool = kind == "tool"
+    name = role if kind == "chat" else fields.get("name") if is_tool or kind == "function" else None
+    return Message(
+        _label(fields.get("id")),
+        kind,
+        normalize("NFC", storable(text)),
+        _label(name),
+        _tool_calls(fields, call_blocks) if may_call else (),
+        _label(fields.get("tool_call_id")) if is_tool else None,
+        _label(fields.get("status") or "success") if is_tool else None,
+        blocks,
+        _created_at(fields),
+    )
+
+
+def _as_stored(message: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """Objects inside a message are stored by Pydantic's rules: a named tuple loses its names."""
+    nested = list(map(fields.get, ("content", *CALL_HOLDERS)))
+    if equal(plain(nested), nested):
+        return fields
+    stored = plain(message)
+    return stored if isinstance(stored, dict) else fields
+
+
 def _role(fields: dict[str, Any]) -> str | None:
     kind = fields.get("type")
     if isinstance(kind, str) and _KINDS.get(kind, "chat") != "chat":
@@ -145,6 +167,8 @@ def _role(fields: dict[str, Any]) -> str | None:
 
 
 def _label(value: Any) -> str | None:
+    if type(value) is str and value.isascii():
+        return value or None
     if value is None or value == "":
         return None
     return storable(value if type(value) is str else str(plain(value)))
