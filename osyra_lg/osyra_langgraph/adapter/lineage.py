@@ -63,7 +63,7 @@ class Lineage:
         parent = self.view(parent_place) if parent_id != place[2] else None
         recover = partial(self._since, parent_place)
         taken = Checkpoint.of(ns, parent_id, checkpoint, metadata, recover, live=True)
-        enclosing = taken.enclosing
+        enclosing = taken.enclosing if ns else None
         similar = self._latest(thread, enclosing[0]) if enclosing else None
         return view_of(taken, parent, self._options, similar), parent
 

@@ -67,7 +67,9 @@ class Mirror:
         put.cost_ns = time.perf_counter_ns() - started
         return put
 
-    def after_put(self, put: Put) -> None:
+    def after_put(self, put: Put | None) -> None:
+        if put is None:
+            return
         started = time.perf_counter_ns()
         place = put.place
         with self._lock:
@@ -85,10 +87,11 @@ class Mirror:
             self.scribe.owe(put, certain=False)
         self._health.step_overheads_ns.append(put.cost_ns + time.perf_counter_ns() - started)
 
-    def put_failed(self, put: Put) -> None:
+    def put_failed(self, put: Put | None) -> None:
         """A put that timed out or was cancelled may have been stored all the same."""
-        self.scribe.owe(put, certain=False)
-        self._ledger.end(put.span, None)
+        if put:
+            self.scribe.owe(put, certain=False)
+            self._ledger.end(put.span, None)
 
     def write(self, patience: float = _MAX_WAIT_FOR_ENCLOSING) -> int:
         """Get finished puts to disk, and count them."""

@@ -7,25 +7,9 @@ from typing import Any, TypeVar
 
 from osyra_langgraph.adapter.mirror import Mirror, place_of, thread_text
 from osyra_langgraph.adapter.relay import Relay
-from osyra_langgraph.adapter.scribe import Put
 from osyra_langgraph.backfill.stores.saver import history_from, transcript_history
 
 Found = TypeVar("Found")
-
-
-class Putting:
-    __slots__ = ("_mirror", "_put")
-
-    def __init__(self, mirror: Mirror, config: Any, checkpoint: Any, metadata: Any) -> None:
-        self._mirror = mirror
-        self._put = mirror.before_put(config, checkpoint, metadata)
-
-    def __enter__(self) -> Put | None:
-        return self._put
-
-    def __exit__(self, failure: type | None, *_: object) -> None:
-        if self._put:
-            (self._mirror.put_failed if failure else self._mirror.after_put)(self._put)
 
 
 class Writing:

@@ -133,8 +133,13 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         relay = self._relay()
-        with observing.Putting(relay.mirror, config, checkpoint, metadata) as put:
+        put = relay.mirror.before_put(config, checkpoint, metadata)
+        try:
             stored = self.inner.put(config, checkpoint, metadata, new_versions)
+        except BaseException:
+            relay.mirror.put_failed(put)
+            raise
+        relay.mirror.after_put(put)
         if put and self._waits_for_ome:
             relay.confirm(put)
         return stored
@@ -147,8 +152,13 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         relay = self._arelay()
-        with observing.Putting(relay.mirror, config, checkpoint, metadata) as put:
+        put = relay.mirror.before_put(config, checkpoint, metadata)
+        try:
             stored = await self.inner.aput(config, checkpoint, metadata, new_versions)
+        except BaseException:
+            relay.mirror.put_failed(put)
+            raise
+        relay.mirror.after_put(put)
         if put and self._waits_for_ome:
             await asyncio.to_thread(relay.confirm, put)
         return stored
