@@ -61,16 +61,16 @@ def test_a_lost_reply_hides_a_stored_claim(ome, adapter):
 
 
 def test_each_of_many_claims_gets_its_own_outcome(ome, client, adapter):
-    first, junk, again = map(adapter.start_claim, [CLAIM, b"junk", CLAIM])
+    first, junk, again = adapter.start_claims([CLAIM, b"junk", CLAIM])
     with pytest.raises(RejectedError):
         junk.result()
     assert first.result().created + again.result().created == 1
     assert bodies(client) == ["a"]
     with pytest.raises(RejectedError, match="OME takes"):
-        adapter.start_claim(bytes(2 * MAX_REQUEST_BYTES))
+        adapter.start_claims([CLAIM, bytes(2 * MAX_REQUEST_BYTES)])
     ome.expire_grant("runtime")
     with pytest.raises(AccessError, match="osyra iam describe-signer-did"):
-        adapter.start_claim(CLAIM).result()
+        adapter.start_claims([CLAIM])[0].result()
 
 
 def test_a_listing_spans_pages_by_count_and_by_size(client):

@@ -37,7 +37,7 @@ class Harness:
 
     def call(self, method, request, identity=None):
         """The reply, or the status code of a refusal."""
-        proof = prove(identity or self.identity, method, request)
+        (proof,) = prove(identity or self.identity, method, request)
         return self.send(method, request, proof.SerializeToString())
 
     def create(self, entry, identity=None):
@@ -77,7 +77,7 @@ def test_a_request_needs_a_proof(server, header):
 
 def test_a_proof_holds_for_one_method_request_key_and_use(server):
     def proof(method, request, identity=server.identity):
-        return prove(identity, method, request).SerializeToString()
+        return prove(identity, method, request)[0].SerializeToString()
 
     wrong_key = replace(server.identity, signer=server.runtime.signer)
     unknown = replace(server.identity, signer_did="did:osyra:nobody")
@@ -95,7 +95,7 @@ def test_a_proof_holds_for_one_method_request_key_and_use(server):
 
 @pytest.mark.parametrize("minutes", [-6, 6])
 def test_a_proof_from_a_wrong_clock_is_refused(server, minutes):
-    proof = prove(server.identity, "ListByTag", LIST)
+    (proof,) = prove(server.identity, "ListByTag", LIST)
     proof.signed_at_ns += minutes * 60 * 10**9
     proof.signature = server.identity.signer.sign(signed_text(proof, "ListByTag", LIST))
     assert server.send("ListByTag", LIST, proof.SerializeToString()) is StatusCode.UNAUTHENTICATED

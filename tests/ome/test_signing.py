@@ -1,4 +1,5 @@
 import os
+import threading
 from unittest.mock import Mock, patch
 
 import boto3
@@ -9,7 +10,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from osyra_langgraph.errors import ConfigurationError, SigningError
-from osyra_langgraph.ome.signing import KeySigner, KmsSigner, is_valid, load_signer, statement
+from osyra_langgraph.ome.signing import (
+    KeySigner,
+    KmsSigner,
+    is_valid,
+    load_signer,
+    sign_all,
+    statement,
+)
 
 ARN = "arn:aws:kms:eu-west-1:111122223333:key/test"
 KEY = Ed25519PrivateKey.generate()
@@ -87,6 +95,23 @@ def test_a_forked_child_gets_a_kms_client_of_its_own(kms, monkeypatch):
         with patch("os.getpid", return_value=process_id):
             signer.sign(b"x")
         assert connect.call_count == clients
+
+
+def test_kms_is_asked_for_several_signatures_at_once(kms, monkeypatch):
+    def sign(Message, **_):
+        all_asked.wait(30)
+        return {"Signature": KEY.sign(Message)}
+
+    messages = [bytes([number]) for number in range(8)]
+    all_asked = threading.Barrier(len(messages))
+    offer_public_key(kms, KEY)
+    monkeypatch.setattr(kms.client, "sign", sign)
+    assert sign_all(KmsSigner(ARN, kms.client), messages) == list(map(KEY.sign, messages))
+
+
+def test_an_applications_signer_is_called_on_the_callers_thread_only():
+    signer = Mock(sign=lambda _: threading.get_ident())
+    assert sign_all(signer, [b"a", b"b"]) == [threading.get_ident()] * 2
 
 
 def test_a_later_kms_failure_is_a_signing_error(kms):

@@ -53,9 +53,11 @@ class Courier:
             del queue[:count]
 
     def _send_at_once(self, claims: list[tuple[int, Claim]]) -> None:
-        answers = [self._start(encode_ordered(claim), len(claims) == 1) for _, claim in claims]
+        window, self._window = self._window, 1
+        answers = self._start([encode_ordered(claim) for _, claim in claims])
         failure: OmeError | None = None
-        for (batch, claim), wait_for_answer in zip(claims, answers, strict=True):
+        # Waiting for the last one first wakes this thread once, and not for each.
+        for (batch, claim), wait_for_answer in zip(claims[::-1], answers[::-1], strict=True):
             try:
                 wait_for_answer()
                 self._health.delivered += 1
@@ -65,16 +67,16 @@ class Courier:
                 failure = error
                 continue
             self._answered.add((claim["tag"], claim["key"]))
-        self._window = 1 if failure else min(2 * self._window, _MAX_CALLS_AT_ONCE)
         if failure:
             raise failure
+        self._window = min(2 * window, _MAX_CALLS_AT_ONCE)
 
-    def _start(self, claim: bytes, is_alone: bool) -> Callable[[], object]:
-        if not is_alone:
-            with suppress(RejectedError):  # It is raised again in its turn.
-                return self._client.start_claim(claim).result
+    def _start(self, claims: list[bytes]) -> list[Callable[[], object]]:
+        if len(claims) > 1:
+            with suppress(RejectedError):  # One of them is too large, and is refused in its turn.
+                return [call.result for call in self._client.start_claims(claims)]
         # A blocking call is cheaper, and needs no thread.
-        return partial(self._client.create_claim, claim)
+        return [partial(self._client.create_claim, claim) for claim in claims]
 
     def _send_records(self, records: Sequence[tuple[int, Entry]]) -> None:
         try:

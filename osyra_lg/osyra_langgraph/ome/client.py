@@ -110,8 +110,9 @@ class OmeClient:
     def create_claim(self, claim: bytes) -> pb.Tally:
         return cast(pb.Tally, self._call("CreateClaim", pb.CreateClaimRequest(claim=claim)))
 
-    def start_claim(self, claim: bytes) -> PendingWrite:
-        return self._start("CreateClaim", pb.CreateClaimRequest(claim=claim))
+    def start_claims(self, claims: Sequence[bytes]) -> list[PendingWrite]:
+        """One call for each. If any is too large to send, none is started."""
+        return self._start("CreateClaim", [pb.CreateClaimRequest(claim=claim) for claim in claims])
 
     def put_records(self, records: Sequence[bytes]) -> None:
         self._call("PutRecords", pb.PutRecordsRequest(records=records))
@@ -123,7 +124,8 @@ class OmeClient:
         return self.start_import(bundle).result()
 
     def start_import(self, bundle: bytes) -> PendingWrite:
-        return self._start("ImportBundle", pb.ImportBundleRequest(bundle=bundle), _BULK_TIMEOUT)
+        request = pb.ImportBundleRequest(bundle=bundle)
+        return self._start("ImportBundle", [request], _BULK_TIMEOUT)[0]
 
     def claims(self, tag: str | pb.TagQuery) -> Iterator[Claim]:
         """Live claims, tag by tag, in conversation order. A string is an exact tag."""
@@ -165,30 +167,34 @@ class OmeClient:
             request.page_token = page.next_page_token
 
     def _call(self, name: str, request: Message, timeout: float | None = None) -> Any:
-        method, arguments = self._prepare(name, request, timeout)
+        method, (arguments,) = self._prepare(name, [request], timeout)
         try:
             return method(**arguments)
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
-    def _start(self, name: str, request: Message, timeout: float | None = None) -> PendingWrite:
-        method, arguments = self._prepare(name, request, timeout)
-        return PendingWrite(method.future(**arguments), self._translate)
+    def _start(
+        self, name: str, requests: Sequence[Message], timeout: float | None = None
+    ) -> list[PendingWrite]:
+        method, calls = self._prepare(name, requests, timeout)
+        return [PendingWrite(method.future(**arguments), self._translate) for arguments in calls]
 
     def _prepare(
-        self, name: str, request: Message, timeout: float | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        if (size := request.ByteSize()) > MAX_REQUEST_BYTES + 1024:
+        self, name: str, requests: Sequence[Message], timeout: float | None
+    ) -> tuple[Any, list[dict[str, Any]]]:
+        sizes = [request.ByteSize() for request in requests]
+        if (size := max(sizes)) > MAX_REQUEST_BYTES + 1024:
             raise RejectedError(f"The request has {size:,} bytes; OME takes {MAX_REQUEST_BYTES:,}.")
+        # Calls that start together share the link.
+        timeout = (timeout or self._timeout) + sum(sizes) / _SLOW_BYTES_PER_SECOND
         if self._channel is None:
             self._channel = self._connect()
             self._stub = cast(Any, OmeStub)(self._channel)
-        proof = prove(self.identity, name, request).SerializeToString()
-        return getattr(self._stub, name), {
-            "request": request,
-            "timeout": (timeout or self._timeout) + size / _SLOW_BYTES_PER_SECOND,
-            "metadata": ((PROOF_HEADER, proof),),
-        }
+        proofs = (proof.SerializeToString() for proof in prove(self.identity, name, *requests))
+        return getattr(self._stub, name), [
+            {"request": request, "timeout": timeout, "metadata": ((PROOF_HEADER, proof),)}
+            for request, proof in zip(requests, proofs, strict=True)
+        ]
 
     def _connect(self) -> grpc.Channel:
         global _first_user_pid

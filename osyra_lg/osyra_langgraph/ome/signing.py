@@ -1,6 +1,8 @@
 """Ed25519 signers, and what exactly they sign."""
 
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -11,6 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from osyra_langgraph.errors import ConfigurationError, SigningError
 from osyra_langgraph.ome.model import digest, encode
+
+# At 20 ms a request, this stays under KMS's default quota of 1,000 a second.
+_KMS_REQUESTS_AT_ONCE = 16
 
 
 @runtime_checkable
@@ -86,7 +91,12 @@ def _kms_client(arn: str) -> Any:
         from botocore.config import Config
     except ImportError:
         raise ConfigurationError("A KMS signer needs the `kms` extra of osyra-langgraph.") from None
-    config = Config(connect_timeout=5, read_timeout=5, retries={"mode": "standard"})
+    config = Config(
+        connect_timeout=5,
+        read_timeout=5,
+        retries={"mode": "standard"},
+        max_pool_connections=_KMS_REQUESTS_AT_ONCE,
+    )
     return boto3.Session().client("kms", region_name=parts[3], config=config)
 
 
@@ -106,6 +116,14 @@ def load_signer(source: Signer | str | Path) -> Signer:
     if not works:
         raise ConfigurationError("The signer's signatures do not match its public key.")
     return source
+
+
+def sign_all(signer: Signer, messages: Sequence[bytes]) -> list[bytes]:
+    """Only KMS is asked several at a time: an application's signer may not be thread-safe."""
+    if not isinstance(signer, KmsSigner) or len(messages) < 2:
+        return list(map(signer.sign, messages))
+    with ThreadPoolExecutor(_KMS_REQUESTS_AT_ONCE, "osyra-kms") as pool:
+        return list(pool.map(signer.sign, messages))
 
 
 def statement(purpose: str, *parts: object) -> bytes:
