@@ -7,6 +7,7 @@ import sqlite3
 import statistics
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections import defaultdict
@@ -23,6 +24,8 @@ from langgraph_ledger import TracingCheckpointSaver
 import agents
 from harness import background, describe_machine, fake_ome, heading, row, seconds, tell
 from osyra_langgraph import OsyraCheckpointSaver
+from osyra_langgraph.ome.client import OmeClient
+from osyra_langgraph.ome.model import OBSERVATION, encode_ordered
 
 TEXT = "A sentence of the kind that people and models write to each other. " * 4
 PEERS = ["june-langgraph", "langgraph-ledger"]
@@ -47,6 +50,35 @@ class TimedSqlite(SqliteSaver):
         stored = super().put(*args)
         self.last_put = time.perf_counter() - started
         return stored
+
+
+class CallsAlone(TimedSqlite):
+    """The least that an adapter could do: one signed call for each message, in rounds like ours."""
+
+    def __init__(self, folder, client):
+        super().__init__(folder)
+        self.client, self.unsent = client, []
+        self.done = threading.Event()
+        self.sender = threading.Thread(target=self._send)
+        self.sender.start()
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        if "messages" in new_versions:
+            self.unsent.append(checkpoint["id"])
+        return super().put(config, checkpoint, metadata, new_versions)
+
+    def flush(self, _):
+        self.done.set()
+        self.sender.join()
+        return not self.unsent
+
+    def _send(self):
+        claim = {"tag": "t", "body": TEXT, "type": OBSERVATION, "metadata": {}, "observed_at": 0}
+        while not self.done.wait(0.1) or self.unsent:
+            keys = [self.unsent.pop() for _ in range(len(self.unsent))]
+            claims = [encode_ordered({"key": key, **claim}) for key in keys]
+            for call in reversed(self.client.start_claims(claims) if claims else []):
+                call.result()
 
 
 class Thread:
@@ -75,7 +107,7 @@ class Thread:
 
 
 def drain(saver):
-    if isinstance(saver, OsyraCheckpointSaver):
+    if isinstance(saver, OsyraCheckpointSaver | CallsAlone):
         assert saver.flush(600)
 
 
@@ -100,15 +132,16 @@ def time_added_to_put(wrappers, folder):
         row(length, *cells, f"{min(medians[peer] for peer in PEERS) / medians['osyra']:.1f}")
 
 
-def time_added_to_turn(wrappers, folder):
+def time_added_to_turn(wrappers, client, folder):
     def converse(saver, threads, turns):
         graph = agents.chain(saver)
         for _ in range(threads):
             agents.say(graph, *[TEXT] * turns, thread_id=uuid.uuid4().hex)
         drain(saver)
 
-    heading("Added to a turn, draining included, ms", "Turns", "Bare", *wrappers, "Ours / peer")
-    everyone = {"bare": lambda inner: inner} | wrappers
+    everyone = {"bare": lambda inner: inner, "calls alone": lambda _: CallsAlone(folder, client)}
+    everyone |= wrappers
+    heading("Added to a turn, draining included, ms", "Turns", *everyone, "Ours / peer")
     for threads, turns in ((20, 10), (2, 100)):
         times = defaultdict(list)
         for _, (name, wrap) in itertools.product(range(15), everyone.items()):
@@ -207,6 +240,7 @@ def main(parts):
         tempfile.TemporaryDirectory() as name,
         fake_ome((folder := Path(name)) / "ome") as (env, _),
         background(sys.executable, "-c", STUB) as stub,
+        OmeClient.from_env(env=env) as client,
     ):
         june_url = f"http://127.0.0.1:{int(stub.stdout.readline())}"
         opened = []
@@ -225,7 +259,7 @@ def main(parts):
         }
         measures = {
             "put": partial(time_added_to_put, wrappers),
-            "turn": partial(time_added_to_turn, wrappers),
+            "turn": partial(time_added_to_turn, wrappers, client),
             "shapes": partial(cost_by_shape, osyra),
             "delivery": partial(delivery, osyra),
             "memory": partial(memory, osyra),
