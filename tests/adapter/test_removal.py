@@ -1,5 +1,6 @@
 """Deleting and pruning, while OME is still owed something."""
 
+import shutil
 import threading
 
 import pytest
@@ -8,12 +9,23 @@ from langgraph.checkpoint.memory import MemorySaver
 from agents import Appending, chain, thread
 from mirroring import bodies, eventually
 
+removals = pytest.mark.parametrize(
+    ("method", "argument"), [("prune", ["t"]), ("delete_for_runs", [1])]
+)
+
 
 class Prunable(MemorySaver):
     def prune(self, thread_ids):
         for thread_id in thread_ids:
             stored = self.storage[thread_id][""]
             for checkpoint_id in sorted(stored)[:-1]:
+                del stored[checkpoint_id]
+
+    def delete_for_runs(self, run_ids):
+        """Each turn is a run, and has three checkpoints."""
+        stored = self.storage["t"][""]
+        for number, checkpoint_id in enumerate(sorted(stored)):
+            if number // 3 in run_ids:
                 del stored[checkpoint_id]
 
 
@@ -58,18 +70,51 @@ def test_another_wrapper_s_crash_does_not_bring_a_pruned_thread_back(wrap, ome, 
     assert bodies(client) == ["a", "b", "c"]
 
 
+@removals
+def test_a_crash_as_a_removal_returns_doubles_nothing(
+    wrap, ome, client, tmp_path, method, argument
+):
+    def remove_and_keep_what_a_crash_leaves(argument):
+        getattr(Prunable, method)(inner, argument)
+        with saver._relay().buffer.outbox.file, saver._relay().buffer.ledger.file:
+            shutil.copytree(saver._relay().buffer.folder.parent, tmp_path / "left")
+
+    ome.faults.down = True
+    saver = wrap(inner := Prunable())
+    say_without_ids(saver, "abc")
+    setattr(inner, method, remove_and_keep_what_a_crash_leaves)
+    getattr(saver, method)(argument)
+    saver.close(timeout=0)
+    ome.faults.clear()
+    assert wrap(inner, buffer_dir=tmp_path / "left").flush(30)
+    assert bodies(client) == ["a", "b", "c"]
+
+
+def test_deleting_runs_does_not_hide_a_later_thread_that_lost_its_start(wrap, ome, client):
+    saver = wrap(inner := Prunable())
+    saver.delete_for_runs([0])
+    say_without_ids(inner, "ab")
+    inner.prune(["t"])
+    saver._relay().buffer.owe(("t", ""), "", certain=True)
+    assert saver.flush(30)
+    assert bodies(client) == ["a", "b"]
+
+
 def damage(saver):
     outbox = saver.status().buffer_dir / "outbox.db"
     saver.close(timeout=0)
     outbox.write_bytes(b"junk" * 1024)
 
 
+@removals
 @pytest.mark.parametrize("delivered", [False, True])
-def test_a_damaged_outbox_is_a_loss_while_it_holds_a_removed_thread(wrap, ome, delivered):
+def test_a_damaged_outbox_is_a_loss_while_it_holds_a_removed_thread(
+    wrap, ome, delivered, method, argument
+):
     ome.faults.down = True
     saver = wrap(inner := Prunable())
-    say_without_ids(saver, "a")
-    saver.prune(["t"])
+    say_without_ids(saver, "ab")
+    getattr(saver, method)(argument)
     if delivered:
         ome.faults.clear()
         assert saver.flush(30)

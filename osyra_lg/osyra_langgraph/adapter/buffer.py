@@ -4,15 +4,18 @@ import json
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import fields
 
 from osyra_langgraph.adapter.config import AdapterConfig
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.ledger import Debt, Ledger, Line
 from osyra_langgraph.adapter.outbox import Outbox
-from osyra_langgraph.files import private_folder
+from osyra_langgraph.files import private_folder, write_private
 from osyra_langgraph.mapping.claims import Mapped
 from osyra_langgraph.mapping.options import MappingOptions
+
+_RUNS_DELETED = "runs-deleted"
 
 
 class Buffer:
@@ -52,6 +55,18 @@ class Buffer:
             self._held.append(mapped)
             self.ledger.owner.set_at_risk("batches", True)
             return None
+
+    def note_removal(self, threads: Collection[str] | None, next_id: str) -> None:
+        """What these held before `next_id` is buffered. None is for runs, of unknown threads."""
+        if threads is None:
+            write_private(self.folder / _RUNS_DELETED, next_id.encode())
+        if threads is None or self.ledger.forget(threads, next_id):
+            self.outbox.holds_only_copies()
+
+    def runs_deleted_before(self) -> str:
+        """The first checkpoint id after runs were last deleted."""
+        path = self.folder / _RUNS_DELETED
+        return path.read_text(errors="ignore") if path.exists() else ""
 
     def owes(self) -> bool:
         return bool(self._held) or self.ledger.owes()

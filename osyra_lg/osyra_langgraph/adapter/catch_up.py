@@ -12,11 +12,12 @@ from typing import Any
 from osyra_langgraph.adapter.buffer import Buffer, options_from
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.ledger import Debt
-from osyra_langgraph.backfill.stores.saver import SaverStore
+from osyra_langgraph.backfill.stores.saver import SaverStore, SaverThread
 from osyra_langgraph.backfill.walker import walk
 from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.claims import Mapped
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.view import View
 
 _READ_TIMEOUT = 120
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
@@ -104,10 +105,11 @@ class CatchUp:
                 self._give_up("Thread %r cannot be mirrored: %s.", first, error)
 
         last_batch, outboxes_lost = 0, self._buffer.outboxes_lost
-        for _, mapped in walk(first.thread, thread, options, thread.load_alone, skip):
+        for view, mapped in walk(first.thread, thread, options, thread.load_alone, skip):
             if not is_due():
                 return
-            last_batch = add(mapped) or last_batch
+            if not self._followed_a_deleted_run(thread, view, mapped):
+                last_batch = add(mapped) or last_batch
         if not is_due():
             return
         namespaces = {link.ns for link in thread.links}
@@ -122,6 +124,13 @@ class CatchUp:
         paid = [debt for debt in debts if debt not in others]
         if not self._buffer.mark_paid(paid, last_batch, outboxes_lost):
             self._pay(debts, add, is_due)
+
+    def _followed_a_deleted_run(self, thread: SaverThread, view: View, mapped: Mapped) -> bool:
+        """It was buffered before that. Without its parent, all its messages would seem new."""
+        if view.parent_id is None or mapped.record["base"] == [view.ns, view.parent_id]:
+            return False
+        is_older = view.id < self._buffer.runs_deleted_before()
+        return is_older and thread.load_alone((view.ns, view.parent_id)) is None
 
     def _is_ours(self, debt: Debt) -> bool:
         return debt.owner in ("", self._buffer.ledger.owner.name)

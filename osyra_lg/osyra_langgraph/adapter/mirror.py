@@ -113,14 +113,18 @@ class Mirror:
         except OSError as error:
             self._health.trouble("Cannot use the buffer: %s", error)
         self._catch_up.rescue(self._ledger.debts_on(threads))
+        # Now as well as after, since the process may die as the removal returns.
+        self._note_removal(threads)
         return threads
 
     def after_removal(self, threads: Collection[str] | None) -> None:
         self.lineage.forget(threads)
+        self._note_removal(threads)
+
+    def _note_removal(self, threads: Collection[str] | None) -> None:
         try:
             # Checkpoint ids go by this host's clock, as the buffer is this host's.
-            if self._ledger.forget(threads or (), empty_checkpoint()["id"]):
-                self._buffer.outbox.holds_only_copies()
+            self._buffer.note_removal(threads, empty_checkpoint()["id"])
         except OSError as error:
             self._health.trouble("Cannot use the buffer: %s", error)
 
