@@ -41,7 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from osyra_langgraph import compat
     from osyra_langgraph.errors import ConfigurationError
 
-    _remove_earlier_report(config)
+    _prepare_report_folder(config)
     try:
         compat.require_supported()  # First, since the checks cannot even be imported without it.
         from osyra_conformance.session import register
@@ -55,12 +55,14 @@ def pytest_configure(config: pytest.Config) -> None:
         ) from error
 
 
-def _remove_earlier_report(config: pytest.Config) -> None:
+def _prepare_report_folder(config: pytest.Config) -> None:
     from osyra_langgraph.fidelity.report import remove_report
 
     option = config.option
     if option.osyra_report and not (option.collectonly or option.help):
+        folder = config.invocation_params.dir / option.osyra_report
         try:
-            remove_report(config.invocation_params.dir / option.osyra_report)
+            folder.mkdir(parents=True, exist_ok=True)
+            remove_report(folder)
         except OSError as error:
             raise pytest.UsageError(f"cannot use --osyra-report: {error}") from error

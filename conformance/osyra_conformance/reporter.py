@@ -24,13 +24,6 @@ class Reporter:
             for spec in settings.savers
         }
 
-    def pytest_sessionstart(self) -> None:
-        if folder := self._settings.report_folder:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise pytest.UsageError(f"cannot use --osyra-report: {error}") from error
-
     def pytest_report_header(self) -> str:
         return f"osyra: {self._settings.profile.name} profile, seed {self._settings.seed}"
 
