@@ -1,5 +1,6 @@
 """An agent for the process tests: `crashing_agent.py FOLDER SCENARIO NUMBER`."""
 
+import atexit
 import os
 import random
 import signal
@@ -13,6 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from agents import chain, say, states
 from osyra_langgraph import OsyraCheckpointSaver
+from osyra_langgraph.ome.signing import KmsSigner, load_signer
 
 
 def die():
@@ -33,6 +35,29 @@ def wrap(inner, folder, **settings):
 
 def exits(folder, _):
     say(chain(wrap(open_store(folder), folder)), "a", "b")
+
+
+def flushes_at_exit(folder, _):
+    saver = wrap(open_store(folder), folder)
+    atexit.register(lambda: print(saver.flush(30)))
+    say(chain(saver), *"abcdef")
+
+
+def exits_while_kms_stalls(folder, _):
+    class Stalling(KmsSigner):
+        def __init__(self):
+            self.public_key = key.public_key
+
+        def sign(self, message):
+            if threading.current_thread().name.startswith("osyra-kms"):
+                stalled.set()
+                threading.Event().wait()
+            return key.sign(message)
+
+    key, stalled = load_signer(os.environ["OSYRA_SIGNER_KEY"]), threading.Event()
+    graph = chain(wrap(open_store(folder), folder, signer=Stalling()))
+    while not stalled.is_set():
+        say(graph, "a")
 
 
 def dies_right_after_the_inner_put(folder, _):

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
+from unittest.mock import Mock
 
 import pytest
 from langgraph.checkpoint.memory import MemorySaver
@@ -14,9 +15,10 @@ import agents
 from agents import asay, chain, say
 from mirroring import assert_mirrored, bodies, eventually
 from osyra_langgraph import DeliveryError
-from osyra_langgraph.adapter import ledger, lineage
+from osyra_langgraph.adapter import ledger, lineage, sender
 from osyra_langgraph.adapter.mirror import Mirror
 from osyra_langgraph.errors import FormatError
+from osyra_langgraph.ome.signing import load_signer
 
 TURNS = [body for text in "abcdef" for body in (text, f"re: {text}")]
 
@@ -127,6 +129,22 @@ def test_a_wrapper_around_another_store_leaves_a_debt_for_the_right_one(wrap, om
     assert wrap(MemorySaver()).flush(30)
     assert wrap(inner).flush(30)
     assert_mirrored(client, inner)
+
+
+def test_a_signer_that_fails_for_a_while_stops_nothing(wrap, ome, client, monkeypatch):
+    monkeypatch.setattr(sender, "_TIDY_EVERY", 0)
+    key = load_signer(ome.env("runtime")["OSYRA_SIGNER_KEY"])
+    signer = Mock(public_key=key.public_key, sign=Mock(wraps=key.sign))
+    saver = wrap(inner := MemorySaver(), signer=signer)
+    signer.sign.side_effect = RuntimeError("the vault is sealed")
+    say(chain(saver), *"abc")
+    eventually(lambda: not saver.flush(0.1) and signer.sign.call_count > 10)
+    assert "The signer did not sign" in saver.status().last_error
+    signer.sign.side_effect = None
+    say(chain(saver), "d", thread_id="later")
+    assert saver.flush(30)
+    assert_mirrored(client, inner)
+    assert_mirrored(client, inner, "later")
 
 
 def test_a_full_disk_stops_nothing_and_loses_nothing(wrap, ome, client):

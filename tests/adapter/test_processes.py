@@ -16,11 +16,11 @@ from osyra_langgraph.backfill.stores.saver import SaverStore
 
 @pytest.fixture
 def agent(ome, tmp_path):
-    def run(scenario, number=0):
+    def run(scenario, number=0, timeout=3000):
         script = Path(__file__).with_name("crashing_agent.py")
         env = os.environ | ome.env("runtime") | {"PYTHONPATH": str(Path(agents.__file__).parent)}
         command = [sys.executable, script, tmp_path, scenario, str(number)]
-        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3000)
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout)
 
     return run
 
@@ -29,6 +29,15 @@ def test_a_normal_exit_flushes(agent, client):
     done = agent("exits")
     assert (done.returncode, done.stdout) == (0, "")
     assert bodies(client) == ["a", "re: a", "b", "re: b"]
+
+
+def test_an_application_can_flush_in_its_own_exit_hook(agent, client):
+    assert agent("flushes_at_exit").stdout == "True\n"
+    assert len(bodies(client)) == 12
+
+
+def test_an_exit_does_not_wait_for_kms(agent):
+    assert agent("exits_while_kms_stalls", timeout=120).returncode == 0
 
 
 def test_what_an_exit_could_not_send_goes_on_the_next_start(agent, ome, client, wrap):

@@ -117,8 +117,9 @@ def test_an_applications_signer_is_called_on_the_callers_thread_only():
 def test_a_later_kms_failure_is_a_signing_error(kms):
     offer_public_key(kms, KEY)
     kms.add_client_error("sign", "ThrottlingException")
+    kms.add_response("sign", {"Signature": b"signed"})
     with pytest.raises(SigningError, match="ThrottlingException"):
-        KmsSigner(ARN, kms.client).sign(b"x")
+        sign_all(KmsSigner(ARN, kms.client), [b"x", b"y"])
 
 
 @pytest.mark.parametrize(

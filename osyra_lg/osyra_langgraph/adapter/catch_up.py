@@ -14,7 +14,7 @@ from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.ledger import Debt
 from osyra_langgraph.backfill.stores.saver import SaverStore, SaverThread
 from osyra_langgraph.backfill.walker import walk
-from osyra_langgraph.errors import UnreadableError
+from osyra_langgraph.errors import FormatError, UnreadableError
 from osyra_langgraph.mapping.claims import Mapped
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.view import View
@@ -72,7 +72,7 @@ class CatchUp:
             while not self.stopped.is_set() and (debts := self._buffer.ledger.next_debts(after)):
                 after = min(debt.id for debt in debts if debt.id > after)
                 all_paid &= self._try_paying(debts)
-        except OSError:
+        except (OSError, FormatError):
             return False
         return all_paid
 

@@ -1,5 +1,6 @@
 """Delivers batches to OME, several claims at a time."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,6 @@ _MAX_CALLS_AT_ONCE = 64
 
 class Courier:
     def __init__(self, client: OmeClient, outbox: Outbox, health: Health) -> None:
-        self.max_calls_at_once = _MAX_CALLS_AT_ONCE
         self._client = client
         self._outbox = outbox
         self._health = health
@@ -48,7 +48,8 @@ class Courier:
                     unsent.setdefault(identity, (batch.id, claim))
         queue = list(unsent.values())
         while queue:
-            count = min(self._window, self.max_calls_at_once)
+            # Concurrent calls need a new thread, which an exiting Python may no longer start.
+            count = self._window if threading.main_thread().is_alive() else 1
             self._send_at_once(queue[:count])
             del queue[:count]
 

@@ -58,9 +58,6 @@ class RelaySlot:
 def _close_all() -> None:
     deadline = time.monotonic() + CLOSING_FLUSH_SECONDS
     for relay in list(_relays):
-        # Concurrent calls need a new thread, which Python may no longer start.
-        relay.sender.courier.max_calls_at_once = 1
-    for relay in list(_relays):
         relay.close(deadline - time.monotonic())
 
 

@@ -12,7 +12,7 @@ from osyra_langgraph.adapter.buffer import Buffer
 from osyra_langgraph.adapter.buffer_file import lock_file, try_lock, unlock
 from osyra_langgraph.adapter.courier import Courier
 from osyra_langgraph.adapter.health import Health, Status
-from osyra_langgraph.errors import AccessError, OsyraError
+from osyra_langgraph.errors import AccessError
 from osyra_langgraph.ome import ome_pb2 as pb
 from osyra_langgraph.ome.client import OmeClient, usable_in_this_process
 from osyra_langgraph.ome.model import key_of
@@ -31,7 +31,7 @@ class Sender:
         health: Health,
         status: Callable[[], Status],
     ) -> None:
-        self.courier = Courier(client, buffer.outbox, health)
+        self._courier = Courier(client, buffer.outbox, health)
         # Only one process sends at a time, which keeps the order.
         self.turn = lock_file(buffer.folder / "sender.lock")
         self.deliveries = 0
@@ -79,7 +79,7 @@ class Sender:
             return
         delivered = self._health.delivered
         try:
-            while not self.stopped.is_set() and self.courier.deliver_some():
+            while not self.stopped.is_set() and self._courier.deliver_some():
                 self._succeeded()
                 self._keep_house()
         except Exception as error:
@@ -115,7 +115,7 @@ class Sender:
         try:
             self._buffer.scrub()
             self._buffer.tidy()
-        except (OSError, OsyraError) as error:
+        except Exception as error:
             self._health.trouble("Cannot use the buffer: %s", error)
         self._report()
 
@@ -125,7 +125,7 @@ class Sender:
         has_called = self.deliveries or self._failures
         if not has_called or (age < _REPORT_EVERY and not final):
             return
-        with suppress(OSError, OsyraError, ValueError):
+        with suppress(Exception):  # A report must never cost the claims their sender.
             status = self._status()
             report = pb.AdapterReport(
                 buffer_id=key_of(socket.gethostname(), str(status.buffer_dir)),

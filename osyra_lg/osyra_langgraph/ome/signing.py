@@ -1,8 +1,8 @@
 """Ed25519 signers, and what exactly they sign."""
 
 import os
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -81,6 +81,29 @@ class KmsSigner:
             raise SigningError(f"KMS key {self._arn} did not sign: {error}") from error
         return bytes(reply["Signature"])
 
+    def sign_concurrently(self, messages: Sequence[bytes]) -> list[bytes]:
+        signatures, failures = [b""] * len(messages), list[SigningError]()
+
+        def sign_share(first: int) -> None:
+            try:
+                for index in range(first, len(messages), _KMS_REQUESTS_AT_ONCE):
+                    signatures[index] = self.sign(messages[index])
+            except SigningError as error:
+                failures.append(error)
+
+        # Not an executor: Python would wait for its threads at exit, however long KMS stalls.
+        threads = [
+            threading.Thread(target=sign_share, args=(first,), name="osyra-kms", daemon=True)
+            for first in range(min(len(messages), _KMS_REQUESTS_AT_ONCE))
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if failures:
+            raise failures[0]
+        return signatures
+
 
 def _kms_client(arn: str) -> Any:
     parts = arn.split(":")
@@ -119,11 +142,15 @@ def load_signer(source: Signer | str | Path) -> Signer:
 
 
 def sign_all(signer: Signer, messages: Sequence[bytes]) -> list[bytes]:
-    """Only KMS is asked several at a time: an application's signer may not be thread-safe."""
-    if not isinstance(signer, KmsSigner) or len(messages) < 2:
+    # Only KMS is asked for several at a time: an application's signer may not be thread-safe.
+    if isinstance(signer, KmsSigner) and len(messages) > 1:
+        return signer.sign_concurrently(messages)
+    try:
         return list(map(signer.sign, messages))
-    with ThreadPoolExecutor(_KMS_REQUESTS_AT_ONCE, "osyra-kms") as pool:
-        return list(pool.map(signer.sign, messages))
+    except SigningError:
+        raise
+    except Exception as error:
+        raise SigningError(f"The signer did not sign: {error!r}") from error
 
 
 def statement(purpose: str, *parts: object) -> bytes:
