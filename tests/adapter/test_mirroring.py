@@ -14,6 +14,7 @@ from osyra_langgraph.backfill.stores.saver import SaverStore
 from osyra_langgraph.compat import Feature
 from osyra_langgraph.fidelity.reconstruction import RebuiltThread
 from osyra_langgraph.mapping import conversation, state
+from osyra_langgraph.mapping.messages import Message
 from osyra_langgraph.mapping.options import MappingOptions
 
 every_state = pytest.mark.parametrize("schema", agents.states().values(), ids=agents.states())
@@ -186,11 +187,11 @@ def test_a_step_reads_only_what_changed(wrap, monkeypatch, schema):
     history = [HumanMessage(str(n), id=str(n)) for n in range(200)]
     graph.invoke({"messages": history, "notes": {"big": "x" * 100_000}}, thread())
     work = []
-    for module, name in ((conversation, "read_message"), (state, "to_json")):
+    for module, name in ((conversation, "read_live"), (state, "to_json")):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda item, f=original: work.append(item) or f(item))
     say(graph, "one more")
-    assert 2 <= len(work) <= 4
+    assert 2 <= sum(type(item) is not Message for item in work) <= 4
 
 
 def test_a_subgraph_does_not_send_the_shared_history_again(wrap, client):

@@ -113,7 +113,7 @@ def server_drops_the_records_of_subgraphs(monkeypatch):
 
 @breaks("dag.delta_channels")
 def mapper_ignores_removals_in_a_delta(monkeypatch):
-    def apply(before, writes):
+    def apply(before, writes, live=False):
         kept = [m for write in writes for m in conversation.read_write(write) if m.kind != "remove"]
         return conversation.apply_writes(before, [kept])
 
@@ -176,7 +176,7 @@ def wrapper_hides_a_failed_put(monkeypatch):
 @breaks("transparency.failed_put")
 def wrapper_claims_a_failed_put(monkeypatch):
     mirror = "osyra_langgraph.adapter.mirror.Mirror"
-    monkeypatch.setattr(f"{mirror}.put_failed", lambda self, put: self.after_put(put))
+    monkeypatch.setattr(f"{mirror}.put_failed", lambda self, put: self.after_put(put, {}, {}))
 
 
 @breaks("resilience.every_fault", "resilience.state_machine")
@@ -214,9 +214,9 @@ def wrapper_deletes_a_thread_that_still_owes(monkeypatch):
 def wrapper_notes_a_thread_only_after_the_put(monkeypatch):
     sound, begin = Mirror.after_put, Ledger.begin
 
-    def after_put(self, put):
+    def after_put(self, put, *stored):
         put.span = begin(self._ledger, put.place[:2], put.place[2])
-        sound(self, put)
+        sound(self, put, *stored)
 
     monkeypatch.setattr(Ledger, "begin", lambda self, line, since: Span(line, since))
     monkeypatch.setattr(Mirror, "after_put", after_put)

@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
 
 from osyra_langgraph.fidelity import oracle
-from osyra_langgraph.mapping.messages import read_message
+from osyra_langgraph.mapping.messages import read_live, read_message
 from osyra_langgraph.mapping.serialized import Decoder
 
 Point = namedtuple("Point", "x y")
@@ -51,6 +51,6 @@ def test_keys_are_sorted_as_they_are_once_composed():
 def test_objects_give_one_body_live_stored_and_by_the_oracle(shape, holder):
     message, serializer = shape({"k": holder(Point(Point(1, 2), 3))}), JsonPlusSerializer()
     stored = serializer.dumps_typed(message)
-    live = read_message(message)
+    live = read_live(message)
     assert live == read_message(Decoder().loads(*stored))
     assert live.calls[0].arguments == oracle.read(serializer.loads_typed(stored)).calls[0].arguments

@@ -98,7 +98,7 @@ def test_a_claim_has_the_documented_shape():
         ({"role": "user", "content": [{"text": "x"}]}, ("observation", "human", "x")),
         ({"role": "tool", "tool_call_id": "c", "content": 42}, ("fact", "tool:unknown", "42")),
         (("developer", "x"), ("observation", "system", "x")),
-        ("cafe\u0301 \ud800", ("observation", "human", "caf\u00e9 ?")),
+        (HumanMessage("cafe\u0301 \ud800"), ("observation", "human", "caf\u00e9 ?")),
     ],
 )
 def test_types_roles_and_bodies(message, expected):

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMe
 
 from osyra_langgraph.mapping import conversation
 from osyra_langgraph.mapping.conversation import EMPTY, read_conversation
-from osyra_langgraph.mapping.messages import read_message
+from osyra_langgraph.mapping.messages import read_live, read_message
 
 CALL = {"name": "f", "args": {"n": 1}, "id": "c"}
 FUNCTION = {"name": "f", "arguments": "{}"}
@@ -20,6 +20,10 @@ EDITS = {
     "block": (AIMessage([{"type": "text", "text": "a"}]), lambda m: m.content[0].update(text="b")),
     "first call": (AIMessage("a", id="3"), lambda m: m.tool_calls.append(deepcopy(CALL))),
     "argument": (AIMessage("", tool_calls=[CALL]), lambda m: m.tool_calls[0]["args"].update(n=1.0)),
+    "sign": (
+        AIMessage("", tool_calls=[{**CALL, "args": {"n": 0.0}}]),
+        lambda m: m.tool_calls[0]["args"].update(n=-0.0),
+    ),
     "extra": (AIMessage("a"), lambda m: m.additional_kwargs.update(function_call=FUNCTION)),
     "result": (ToolMessage("a", tool_call_id="c"), lambda m: setattr(m, "name", "g")),
     "role": (ChatMessage("a", role="critic", id="4"), lambda m: setattr(m, "role", "judge")),
@@ -58,7 +62,7 @@ def test_a_change_in_place_is_seen(name):
 def test_only_new_messages_are_read_even_after_a_reload(names, monkeypatch):
     items = [EDITS[name][0] for name in names]
     known = read(items)
-    monkeypatch.setattr(conversation, "read_message", spy := Mock(wraps=read_message))
+    monkeypatch.setattr(conversation, "read_live", spy := Mock(wraps=read_live))
     for _ in range(3):
         items = [*deepcopy(items), HumanMessage("new")]
         known = read(items, known)

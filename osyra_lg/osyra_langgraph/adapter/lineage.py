@@ -13,6 +13,7 @@ from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.channels import after_overwrite
 from osyra_langgraph.mapping.checkpoint import FROM_PARENT, Checkpoint, History
 from osyra_langgraph.mapping.conversation import read_write
+from osyra_langgraph.mapping.messages import Message
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.view import View, view_of
 
@@ -47,6 +48,8 @@ class Lineage:
         self._lines: OrderedDict[tuple[str, str], _Line] = OrderedDict()
         self._size = 0
         self._delta_channels: frozenset[str] = frozenset()
+        # A first write can overtake the put that shows whether messages are in a delta channel.
+        self._has_seen_messages = False
         # Checkpoints that a graph has read, while it goes on to read their delta channels.
         self._half_read: OrderedDict[Place, tuple[Any, dict[str, History]]] = OrderedDict()
 
@@ -84,6 +87,8 @@ class Lineage:
                     size += 3 * custom.size
                 self._size += size - line.size
                 line.size = size
+                if view.messages_channel:
+                    self._has_seen_messages = True
                 if view.delta_channels:
                     self._delta_channels |= view.delta_channels
             while self._size > _MAX_BYTES and len(self._lines) > 1:
@@ -98,7 +103,7 @@ class Lineage:
     def saw_read(self, thread: str, stored: Any) -> None:
         """A run reads the checkpoint that it will build on, which spares us a read of our own."""
         place = thread, *link_of(stored)[:2]
-        if self.view(place) is None:
+        if (view := self.view(place)) is None or view.is_in_doubt:
             self._read(place, stored, {})
         pending = sum(_may_be_delta(write[1]) for write in stored.pending_writes or ())
         with self._lock:
@@ -154,11 +159,12 @@ class Lineage:
 
     def _detached(self, channel: str, value: Any) -> Any:
         """A delta channel is the sum of its writes as they were when stored."""
-        if channel not in self._delta_channels:
-            return value
         holds_messages = channel in (self._options.messages_key, "messages")
-        if holds_messages and channel not in self._options.reducers:
-            return value if after_overwrite([value])[0] else read_write(value)
+        if channel not in self._delta_channels and (self._has_seen_messages or not holds_messages):
+            return value
+        is_reduced_by_us = holds_messages and channel not in self._options.reducers
+        if is_reduced_by_us and not after_overwrite([value])[0]:
+            return read_write(value, live=True)
         return deepcopy(value)
 
     def _latest(self, thread: str, ns: str) -> View | None:
@@ -177,6 +183,15 @@ class Lineage:
 
     def _evict(self) -> None:
         self._size -= self._lines.popitem(last=False)[1].size
+
+
+def outlasted(copy: Writes, writes: Sequence[Any]) -> bool:
+    """False if a node has edited a written message since, perhaps before the saver read it."""
+    for (_, index), (_, _, value) in copy.items():
+        is_read = type(value) is list and value and type(value[0]) is Message
+        if is_read and value != read_write(writes[index][1], live=True):
+            return False
+    return True
 
 
 def _may_be_delta(channel: str) -> bool:

@@ -14,7 +14,7 @@ from osyra_langgraph.adapter.lineage import Lineage, Place
 from osyra_langgraph.adapter.scribe import Put, Scribe
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.values import storable
-from osyra_langgraph.mapping.view import starts_subgraph
+from osyra_langgraph.mapping.view import message_items, starts_subgraph
 
 _MAX_WAIT_FOR_ENCLOSING = 1.0
 
@@ -67,11 +67,14 @@ class Mirror:
         put.cost_ns = time.perf_counter_ns() - started
         return put
 
-    def after_put(self, put: Put | None) -> None:
+    def after_put(self, put: Put | None, checkpoint: Any, new_versions: Any) -> None:
         if put is None:
             return
         started = time.perf_counter_ns()
         place = put.place
+        if put.view:
+            put.items = message_items(put.view, checkpoint.get("channel_values") or {})
+            put.names_messages = put.view.messages_channel in (new_versions or ())
         with self._lock:
             is_newest = self.lineage.remember(place, put.view)
             overtakers = self._early.pop(place, None)

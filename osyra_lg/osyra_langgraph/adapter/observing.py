@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
+from osyra_langgraph.adapter.lineage import outlasted
 from osyra_langgraph.adapter.mirror import Mirror, place_of, thread_text
 from osyra_langgraph.adapter.relay import Relay
 from osyra_langgraph.backfill.stores.saver import history_from, transcript_history
@@ -15,12 +16,13 @@ Found = TypeVar("Found")
 class Writing:
     """Pending writes are not claimed, but a delta channel's next value is made of them."""
 
-    __slots__ = ("_config", "_copy", "_lineage")
+    __slots__ = ("_config", "_copy", "_lineage", "_writes")
 
     def __init__(
         self, mirror: Mirror, config: Any, writes: Sequence[Any], task_id: str, task_path: str = ""
     ) -> None:
         self._lineage, self._config, self._copy = mirror.lineage, config, None
+        self._writes = writes
         with suppress(Exception):
             if isinstance(writes, Sequence):  # An iterator is the inner saver's to consume.
                 self._copy = self._lineage.copy_writes(writes, task_id, task_path)
@@ -29,8 +31,12 @@ class Writing:
         pass
 
     def __exit__(self, failure: type | None, *_: object) -> None:
+        copy = None
+        with suppress(Exception):
+            if not failure and self._copy is not None and outlasted(self._copy, self._writes):
+                copy = self._copy
         with suppress(LookupError, TypeError):
-            self._lineage.saw_writes(place_of(self._config), None if failure else self._copy)
+            self._lineage.saw_writes(place_of(self._config), copy)
 
 
 @contextmanager

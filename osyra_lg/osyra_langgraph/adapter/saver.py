@@ -139,7 +139,7 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
         except BaseException:
             relay.mirror.put_failed(put)
             raise
-        relay.mirror.after_put(put)
+        relay.mirror.after_put(put, checkpoint, new_versions)
         if put and self._waits_for_ome:
             relay.confirm(put)
         return stored
@@ -158,7 +158,7 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
         except BaseException:
             relay.mirror.put_failed(put)
             raise
-        relay.mirror.after_put(put)
+        relay.mirror.after_put(put, checkpoint, new_versions)
         if put and self._waits_for_ome:
             await asyncio.to_thread(relay.confirm, put)
         return stored

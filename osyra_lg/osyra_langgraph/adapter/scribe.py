@@ -4,12 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from osyra_langgraph.adapter.buffer import Buffer
 from osyra_langgraph.adapter.health import Health
 from osyra_langgraph.adapter.ledger import Span
 from osyra_langgraph.adapter.lineage import Place
 from osyra_langgraph.mapping.claims import Mapped, map_view
+from osyra_langgraph.mapping.conversation import still_holds
 from osyra_langgraph.mapping.messages import looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.view import View, starts_subgraph
@@ -26,6 +28,10 @@ class Put:
     view: View | None = None
     parent: View | None = None
     enclosing: View | None = None
+    # The live messages, as the inner put left them.
+    items: list[Any] | None = None
+    # Whether its `new_versions` has the channel of the messages.
+    names_messages: bool = False
     batch: int | None = None
     cost_ns: int = 0
     # The thread's id as the inner saver got it, if that is not its text.
@@ -76,7 +82,12 @@ class Scribe:
 
     def _map(self, put: Put) -> Mapped | None:
         view, parent = put.view, put.parent
-        if view is None or (parent is None and view.parent_id not in (None, view.id)):
+        if view is None:
+            return None
+        view.is_in_doubt = _is_in_doubt(put, view)
+        if any(each and each.is_in_doubt for each in (view, parent, put.enclosing)):
+            return None
+        if parent is None and view.parent_id not in (None, view.id):
             return None
         if put.enclosing is None and starts_subgraph(view, parent):
             return None
@@ -89,3 +100,20 @@ class Scribe:
         for name in view.fields.keys() & changed:
             if looks_like_messages(view.fields[name].value):
                 self._health.trouble("Field %r holds messages; name it as messages_key.", name)
+
+
+def _is_in_doubt(put: Put, view: View) -> bool:
+    """Whether the saver may have stored other messages than `view` has."""
+    parent = put.parent
+    if put.items is None:
+        return bool(parent and parent.is_in_doubt)
+    # Under an old version, some savers store the list and others keep the one that they have.
+    if (
+        parent
+        and not put.names_messages
+        and parent.messages_version == view.messages_version is not None
+        and (parent.is_in_doubt or parent.conversation.messages != view.conversation.messages)
+    ):
+        return True
+    # A graph runs on during a put, and a node may edit a message before the saver has read it.
+    return not still_holds(view.conversation, put.items)

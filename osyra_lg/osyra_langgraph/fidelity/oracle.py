@@ -190,10 +190,12 @@ def read(item: Any) -> Message:
 def _fields(item: Any) -> tuple[str, bool, Mapping[str, Any]]:
     """The role, whether it is a result, and the fields by name."""
     if isinstance(item, lc.BaseMessage):
+        fields = vars(item) | (getattr(item, "model_extra", None) or {})
         known = (role for kind, role in _ROLES_BY_CLASS.items() if isinstance(item, kind))
         if (role := next(known, None)) is not None:
-            return role, role in _RESULT_ROLES, vars(item)
-        return getattr(item, "role", None) or item.type, False, vars(item)
+            return role, role in _RESULT_ROLES, fields
+        return getattr(item, "role", None) or item.type, False, fields
+    item = _as_data(item)
     if isinstance(item, str):
         item = ("human", item)
     if isinstance(item, list | tuple) and len(item) == 2:
@@ -210,6 +212,8 @@ def _fields(item: Any) -> tuple[str, bool, Mapping[str, Any]]:
     role = item.get("role") or (item.get("type") if "content" in item else None)
     if not isinstance(role, str) or not item.keys() & {"content", "tool_calls", "function_call"}:
         return NO_ROLE, False, {}
+    if role == "tool" and not isinstance(item.get("content") or "", str | list):
+        item = {**item, "content": str(item["content"])}
     if role.endswith("MessageChunk"):
         role = role.removesuffix("MessageChunk").lower()
     return _ROLE_SYNONYMS.get(role, role), role in _RESULT_ROLES, item
@@ -280,6 +284,17 @@ def _as_json(value: Any) -> str:
     readable = json.dumps(text, ensure_ascii=False)
     # The `n` of an escaped line break would compose with an accent that follows it.
     return readable if unicodedata.is_normalized("NFC", readable) else json.dumps(text)
+
+
+def _as_data(value: Any) -> Any:
+    """With every object in it as its JSON form reads."""
+    value = _by_field(value)
+    if isinstance(value, Mapping):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_data(item) for item in value]
+    is_data = type(value) in (str, bytes, int, float, bool)
+    return value if is_data else json.loads(_as_json(value))
 
 
 def _by_field(value: Any) -> Any:

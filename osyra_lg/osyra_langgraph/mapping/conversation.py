@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from osyra_langgraph.mapping.messages import REMOVAL, Message, read_message
+from osyra_langgraph.mapping.messages import REMOVAL, Message, read_live, read_message
 from osyra_langgraph.mapping.originals import NO_ORIGINALS, Originals, comparable, frozen
 from osyra_langgraph.mapping.values import equal, same_items
 
@@ -26,24 +26,36 @@ def read_conversation(items: list[Any], known: Conversation, live: bool) -> Conv
     messages, originals, size = known
     count = len(messages)
     if count != len(originals.copies) or not (
-        originals.are_start_of(items) if live else same_items(items[:count], originals.copies)
+        originals.match(items, count) if live else same_items(items[:count], originals.copies)
     ):
         return _reread(items, known, live)
     if not (new := items[count:]):
         return known
     # Copied before they are read, so that a change in between is found the next time.
     originals = originals.extended(count, list(map(frozen, new)) if live else new, live)
-    added = list(map(read_message, new))
+    added = list(map(read_live if live else read_message, new))
     return Conversation(messages + added, originals, size + _size(added))
 
 
-def read_write(write: Any) -> list[Message]:
-    return [read_message(item) for item in (write if isinstance(write, list) else [write])]
+def still_holds(conversation: Conversation, items: list[Any]) -> bool:
+    """Whether the live `items` that it was read from would read the same now."""
+    messages, originals, _ = conversation
+    if len(items) != len(messages):
+        return False
+    return originals.match(items, len(items)) or all(
+        equal(comparable(item), copy) or read_live(item) == message
+        for item, copy, message in zip(items, originals.copies, messages, strict=False)
+    )
 
 
-def apply_writes(before: Conversation, writes: list[Any]) -> Conversation:
+def read_write(write: Any, live: bool = False) -> list[Message]:
+    items = write if isinstance(write, list) else [write]
+    return list(map(read_live if live else read_message, items))
+
+
+def apply_writes(before: Conversation, writes: list[Any], live: bool = False) -> Conversation:
     """The reducer of LangGraph's and deepagents' `DeltaChannel` for messages."""
-    written = [message for write in writes for message in read_write(write)]
+    written = [message for write in writes for message in read_write(write, live)]
     if not written:
         return before
     touched = set(map(itemgetter(0), written))
@@ -111,7 +123,7 @@ def _reread(items: list[Any], known: Conversation, live: bool) -> Conversation:
         message_id = fields.get("id") if type(fields) is dict else None
         pair = by_id.get(message_id) if type(message_id) is str else None
         if pair is None or not same([fields], [pair[0]]):
-            pair = frozen(item) if live else item, read_message(item)
+            pair = (frozen(item), read_live(item)) if live else (item, read_message(item))
         copies.append(pair[0])
         messages.append(pair[1])
     return Conversation(messages, NO_ORIGINALS.extended(0, copies, live), _size(messages))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from unicodedata import is_normalized, normalize
 
 from osyra_langgraph.errors import UnreadableError
-from osyra_langgraph.mapping.values import equal, plain, storable, to_json
+from osyra_langgraph.mapping.values import as_stored, equal, plain, storable, to_json
 
 UNREADABLE = "unreadable"
 REMOVAL = "remove"
@@ -37,7 +37,9 @@ _CALL_BLOCKS = {
 _SPEAKERS = ("human", "ai", "system")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _CALL_FIELDS = ("tool_calls", "function_call")
-CALL_HOLDERS = (*_CALL_FIELDS, "invalid_tool_calls", "additional_kwargs")
+_CALL_HOLDERS = (*_CALL_FIELDS, "invalid_tool_calls", "additional_kwargs")
+# Nothing else that is mutable in a message can change its claims.
+NESTED_FIELDS = ("content", *_CALL_HOLDERS)
 _TIME_FIELDS = ("created_at", "created", "timestamp")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
@@ -70,16 +72,29 @@ class Message(NamedTuple):
     created_at: int | None = None
 
 
+def read_live(item: Any) -> Message:
+    """As it will read once stored. A serializer turns objects into data, by their own rules."""
+    is_standard = type(item).__module__.startswith("langchain_core.messages")
+    if is_standard and not getattr(item, "__pydantic_extra__", None):
+        message = read_message(item)
+        if not (message.calls or message.blocks):
+            return message
+        nested = list(map(item.__dict__.get, NESTED_FIELDS))
+        if equal(plain(nested), nested):
+            return message
+    return read_message(item if type(item) is Message else as_stored(item))
+
+
 def read_message(item: Any) -> Message:
     if type(item) is Message:
         return item
     fields = fields_of(item)
     content, role = fields.get("content"), fields.get("type")
-    if type(content) is str and role in _SPEAKERS and not any(map(fields.get, CALL_HOLDERS)):
+    if type(content) is str and role in _SPEAKERS and not any(map(fields.get, _CALL_HOLDERS)):
         text = content if content.isascii() else normalize("NFC", storable(content))
         created_at = _created_at(fields) if fields.get("response_metadata") else None
         return Message(_label(fields.get("id")), role, text, created_at=created_at)
-    return _read_fields(item, fields if isinstance(item, dict) else _as_stored(item, fields))
+    return _read_fields(item, fields)
 
 
 def fields_of(item: Any) -> dict[str, Any]:
@@ -133,7 +148,7 @@ def _read_fields(item: Any, fields: dict[str, Any]) -> Message:
         return Message(None, UNREADABLE, to_json(item))
     kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
     text, call_blocks, blocks = _split_content(content, kind == "ai")
-    may_call = kind == "ai" and (call_blocks or any(map(fields.get, CALL_HOLDERS)))
+    may_call = kind == "ai" and (call_blocks or any(map(fields.get, _CALL_HOLDERS)))
     is_tool = kind == "tool"
     name = role if kind == "chat" else fields.get("name") if is_tool or kind == "function" else None
     return Message(
@@ -147,15 +162,6 @@ def _read_fields(item: Any, fields: dict[str, Any]) -> Message:
         blocks,
         _created_at(fields),
     )
-
-
-def _as_stored(message: Any, fields: dict[str, Any]) -> dict[str, Any]:
-    """Objects inside a message are stored by Pydantic's rules: a named tuple loses its names."""
-    nested = list(map(fields.get, ("content", *CALL_HOLDERS)))
-    if equal(plain(nested), nested):
-        return fields
-    stored = plain(message)
-    return stored if isinstance(stored, dict) else fields
 
 
 def _role(fields: dict[str, Any]) -> str | None:

@@ -3,11 +3,9 @@
 from gc import get_referents
 from typing import Any, NamedTuple
 
-from osyra_langgraph.mapping.messages import CALL_HOLDERS
+from osyra_langgraph.mapping.messages import NESTED_FIELDS
 from osyra_langgraph.mapping.values import equal
 
-# Nothing else that is mutable in a message can change its claims.
-_WATCHED_FIELDS = ("content", *CALL_HOLDERS)
 # Shared, so that comparing a long list touches less memory.
 _NO_ITEMS: dict[type, Any] = {dict: {}, list: []}
 
@@ -19,17 +17,21 @@ class Originals(NamedTuple):
     # The field values of live copies, end to end, which touch far less memory to compare.
     values: list[Any]
 
-    def are_start_of(self, items: list[Any]) -> bool:
-        """Whether the live `items` start with these, unchanged."""
+    def match(self, items: list[Any], count: int) -> bool:
+        """Whether the first `count` of the live `items` are surely unchanged."""
+        is_whole = count == len(self.copies)
         try:
             fields = [item.__dict__ for item in items]
         except AttributeError:
             fields = [getattr(item, "__dict__", item) for item in items]
-            return equal(fields[: len(self.copies)], self.copies)
-        del fields[len(self.copies) :]
-        # A message's class fixes its keys. Should Python list less than every value, or in
-        # another order, the first comparison fails and only time is lost.
-        return equal(get_referents(*fields), self.values) or equal(fields, self.copies)
+        else:
+            del fields[count:]
+            # A message's class fixes its keys. Should Python list less than every value, or in
+            # another order, this comparison fails and only time is lost.
+            values = get_referents(*fields)
+            if equal(values, self.values if is_whole else self.values[: len(values) or None]):
+                return True
+        return equal(fields[:count], self.copies[:count])
 
     def extended(self, count: int, new: list[Any], live: bool) -> "Originals":
         """The first `count`, then `new`: in place, unless another child has got there first."""
@@ -58,7 +60,7 @@ def frozen(item: Any) -> Any:
     copy = {**fields}
     if "content" not in copy:
         return _deep_frozen(copy)
-    for name in _WATCHED_FIELDS:
+    for name in NESTED_FIELDS:
         if type(value := copy.get(name, "")) is not str:
             is_empty = type(value) in _NO_ITEMS and not value
             copy[name] = _NO_ITEMS[type(value)] if is_empty else _deep_frozen(value)
@@ -66,7 +68,7 @@ def frozen(item: Any) -> Any:
 
 
 class _Exactly:
-    """A number that, as in JSON, differs from an equal one of another type: 1, 1.0, True."""
+    """A number that, as in JSON, differs from an equal one that is written otherwise: 1, 1.0."""
 
     __slots__ = ("number",)
 
@@ -74,7 +76,7 @@ class _Exactly:
         self.number = number
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self.number) and other == self.number
+        return other is self.number or repr(other) == repr(self.number)
 
 
 def _deep_frozen(value: Any) -> Any:

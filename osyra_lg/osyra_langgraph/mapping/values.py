@@ -62,20 +62,21 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value if math.isfinite(value) else str(value)
     if kind is bytes or kind is bytearray:
         return b64encode(value).decode()
-    return plain(_as_stored(value), depth + 1)
+    stored = as_stored(value)
+    return plain(str(value) if stored is value else stored, depth + 1)
+
+
+def as_stored(value: Any) -> Any:
+    """What back-fill will find in the store, or `value` itself if LangGraph cannot serialize it."""
+    try:
+        return Decoder().loads(*_serializer().dumps_typed(value))
+    except Exception:
+        return value
 
 
 def _key(key: Any) -> str:
     simple = plain(key)
     return simple if isinstance(simple, str) else _encode(simple)
-
-
-def _as_stored(value: Any) -> Any:
-    """Going through LangGraph's serializer gives what back-fill will find in the store."""
-    try:
-        return Decoder().loads(*_serializer().dumps_typed(value))
-    except Exception:
-        return str(value)
 
 
 @cache

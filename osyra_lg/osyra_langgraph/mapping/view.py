@@ -1,6 +1,7 @@
 """What a checkpoint holds: its messages and custom state, safe from later changes."""
 
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,10 +49,13 @@ class View:
     source: str | None
     delta_channels: frozenset[str]
     messages_channel: str | None = None
+    messages_version: Any = None
     conversation: Conversation = EMPTY
     fields: dict[str, Field] = field(default_factory=dict)
     # Whole values that a child's writes or transcript entries will build on.
     carried: dict[str, Any] = field(default_factory=dict)
+    # A message was changed in place, and only the store can tell whether it holds the change.
+    is_in_doubt: bool = False
 
     @property
     def observed_at(self) -> int:
@@ -88,6 +92,7 @@ def view_of(
     known = similar if similar and (parent is None or parent.is_empty) else parent
     view.messages_channel = _messages_channel(view, checkpoint, known, options)
     if view.messages_channel:
+        view.messages_version = checkpoint.versions.get(view.messages_channel)
         view.conversation = _conversation(view, checkpoint, parent, known, options)
     if options.include_custom_state:
         _read_fields(view, checkpoint, parent, known, options)
@@ -97,6 +102,14 @@ def view_of(
 def starts_subgraph(view: View, parent: View | None) -> bool:
     """Whether `view` is best described by how it differs from its enclosing checkpoint."""
     return bool(view.enclosing) and not view.is_empty and (parent is None or parent.is_empty)
+
+
+def message_items(view: View, values: Mapping[str, Any]) -> list[Any] | None:
+    """A copy of the list as it is now, if the checkpoint holds it whole."""
+    value = values.get(view.messages_channel or "")
+    if type(value) is not list:
+        value = _unwrapped(value)
+    return list(value) if type(value) in (list, tuple, deque) else None
 
 
 def contradicts_reducer(view: View, parent: View, writes: list[Any]) -> bool:
@@ -163,7 +176,7 @@ def _conversation(
         start = parent.conversation if parent.messages_channel == name else EMPTY
     else:
         raise MissingParentError(f"delta channel {name!r} builds on a checkpoint that is missing")
-    return apply_writes(start, writes)
+    return apply_writes(start, writes, checkpoint.live)
 
 
 def _read_list(
