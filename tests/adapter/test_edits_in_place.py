@@ -1,14 +1,18 @@
 """A graph runs on while its saver works, so a node can edit what is being stored."""
 
+import asyncio
 from unittest.mock import Mock
 
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import MemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from typing_extensions import TypedDict
 
 import agents
-from agents import chain, say
+from agents import chain, say, thread
 from mirroring import assert_mirrored, bodies
 from osyra_langgraph.compat import Feature
 
@@ -47,6 +51,30 @@ def test_an_edit_before_the_saver_reads_is_mirrored_as_stored(wrap, client, chan
     assert saver.flush(30)
     assert bodies(client) == [*expected, "bye"]
     assert_mirrored(client, inner)
+
+
+def test_an_async_graph_that_appends_in_place_is_mirrored_as_stored(wrap, client, tmp_path):
+    class Plain(TypedDict):
+        messages: list
+
+    async def append(state):
+        state["messages"].append({"role": "ai", "content": "yes"})
+        return state
+
+    async def wait_and_append(state):
+        await asyncio.sleep(0.02)
+        return await append(state)
+
+    async def run():
+        async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "async.sqlite")) as inner:
+            graph = chain(saver := wrap(inner), Plain, first=wait_and_append, second=append)
+            await graph.ainvoke({"messages": [("human", "go")]}, thread())
+            assert await saver.aflush(30)
+
+    asyncio.run(run())
+    assert bodies(client) == ["go", "yes", "yes"]
+    with SqliteSaver.from_conn_string(str(tmp_path / "async.sqlite")) as stored:
+        assert_mirrored(client, stored)
 
 
 def test_an_edit_under_an_old_version_is_mirrored_as_the_saver_keeps_it(wrap, client):

@@ -74,7 +74,7 @@ class Mirror:
         place = put.place
         if put.view:
             put.items = message_items(put.view, checkpoint.get("channel_values") or {})
-            put.names_messages = put.view.messages_channel in (new_versions or ())
+            put.new_versions = new_versions or ()
         with self._lock:
             is_newest = self.lineage.remember(place, put.view)
             overtakers = self._early.pop(place, None)

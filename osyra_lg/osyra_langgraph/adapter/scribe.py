@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ _MAX_QUEUED = 512
 
 @dataclass(slots=True)
 class Put:
-    """A put on its way. Without its `view`, or the base that this needs, catch-up maps it."""
+    """A put on its way. Without a sure `view`, and the base that this needs, catch-up maps it."""
 
     place: Place
     span: Span
@@ -30,8 +30,7 @@ class Put:
     enclosing: View | None = None
     # The live messages, as the inner put left them.
     items: list[Any] | None = None
-    # Whether its `new_versions` has the channel of the messages.
-    names_messages: bool = False
+    new_versions: Container[str] = ()
     batch: int | None = None
     cost_ns: int = 0
     # The thread's id as the inner saver got it, if that is not its text.
@@ -105,13 +104,14 @@ class Scribe:
 def _is_in_doubt(put: Put, view: View) -> bool:
     """Whether the saver may have stored other messages than `view` has."""
     parent = put.parent
-    if put.items is None:
+    if put.items is None:  # They were worked out from the parent's.
         return bool(parent and parent.is_in_doubt)
     # Under an old version, some savers store the list and others keep the one that they have.
     if (
         parent
-        and not put.names_messages
-        and parent.messages_version == view.messages_version is not None
+        and view.messages_version is not None
+        and view.messages_version == parent.messages_version
+        and view.messages_channel not in put.new_versions
         and (parent.is_in_doubt or parent.conversation.messages != view.conversation.messages)
     ):
         return True
