@@ -121,6 +121,8 @@ def test_what_is_skipped():
         ({"chat": [], "messages": []}, "chat"),
         ({"messages": [], "__root__": [("user", "hi")]}, "messages"),
         ({"__previous__": ["bare", ("user", "hi")]}, "__previous__"),
+        ({"__root__": {"chat": [("user", "hi")]}}, "__root__"),
+        ({"__root__": {"other": [("user", "hi")]}}, None),
         ({"__root__": ["only", "strings"]}, None),
         ({"__root__": [{"type": "pdf", "content": "text"}]}, None),
     ],

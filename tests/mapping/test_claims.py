@@ -193,6 +193,9 @@ def test_a_messages_own_time_wins(moment):
     [
         ({"__root__": [human("x")]}, 1),
         ({"__previous__": [{"role": "user", "content": "x"}]}, 1),
+        ({"__root__": {"messages": [human("x")], "topic": "y"}}, 1),
+        ({"__previous__": (human("x"), human("y"))}, 2),
+        ({"__root__": {"messages": 7}}, 0),
         ({"__root__": ["just", "strings"]}, 0),
         ({"__root__": [("a", "pair")]}, 0),
         ({"history": [human("x")]}, 0),

@@ -40,6 +40,7 @@ class Mirror:
     ) -> None:
         self.lineage = Lineage(options)
         self.scribe = Scribe(options, buffer, health)
+        self._options = options
         self._buffer = buffer
         self._ledger = buffer.ledger
         self._catch_up = catch_up
@@ -73,7 +74,8 @@ class Mirror:
         started = time.perf_counter_ns()
         place = put.place
         if put.view:
-            put.items = message_items(put.view, checkpoint.get("channel_values") or {})
+            values = checkpoint.get("channel_values") or {}
+            put.items = message_items(put.view, values, self._options)
             put.new_versions = new_versions or ()
         with self._lock:
             is_newest = self.lineage.remember(place, put.view)

@@ -152,12 +152,19 @@ def message_channel(values: Mapping[str, Any], names: Sequence[str], key: str) -
         if name in names:
             return name
     for name in ("__root__", "__previous__"):
-        value = values.get(name)
-        if isinstance(value, list):
+        value = message_value(values, name, key)
+        if isinstance(value, list) or type(value) in (tuple, deque):
             others = [item for item in value if not isinstance(item, str)]
             if others and all(map(_is_plainly_a_message, others)):
                 return name
     return None
+
+
+def message_value(values: Mapping[str, Any], channel: str, key: str) -> Any:
+    """The channel's value or, where that is the whole state, its field for messages."""
+    value = values.get(channel)
+    fields = _by_field(value) if channel in ("__root__", "__previous__") else None
+    return fields.get(key, fields.get("messages", value)) if isinstance(fields, Mapping) else value
 
 
 def read(item: Any) -> Message:

@@ -18,6 +18,7 @@ from osyra_langgraph.mapping.conversation import (
 from osyra_langgraph.mapping.messages import epoch_ms, looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.state import UNKNOWN_FIELD, Field, read_field
+from osyra_langgraph.mapping.values import as_stored
 
 _UNNAMED_CHANNELS = ("__root__", "__previous__")
 _UNKNOWN: Any = object()
@@ -104,11 +105,14 @@ def starts_subgraph(view: View, parent: View | None) -> bool:
     return bool(view.enclosing) and not view.is_empty and (parent is None or parent.is_empty)
 
 
-def message_items(view: View, values: Mapping[str, Any]) -> list[Any] | None:
+def message_items(
+    view: View, values: Mapping[str, Any], options: MappingOptions
+) -> list[Any] | None:
     """A copy of the list as it is now, if the checkpoint holds it whole."""
-    value = values.get(view.messages_channel or "")
+    name = view.messages_channel or ""
+    value: Any = values.get(name)
     if type(value) is not list:
-        value = _unwrapped(value)
+        value = _list_in(value, options) if name in _UNNAMED_CHANNELS else _unwrapped(value)
     return list(value) if type(value) in (list, tuple, deque) else None
 
 
@@ -143,12 +147,23 @@ def _messages_channel(
     for name in _UNNAMED_CHANNELS:
         if name in view.delta_channels and name in checkpoint.versions:
             return name
-        value = checkpoint.values.get(name)
-        if isinstance(value, list) and known and known.messages_channel == name:
+        items = _list_in(checkpoint.values.get(name), options)
+        if items is not None and known and known.messages_channel == name:
             return name
-        if looks_like_messages(value):
+        if looks_like_messages(items):
             return name
     return None
+
+
+def _list_in(state: Any, options: MappingOptions) -> list[Any] | None:
+    """An unnamed channel holds the whole state: the list, or something that has it as a field."""
+    state = _unwrapped(state)
+    for key in (options.messages_key, "messages"):
+        fields = as_stored(state) if hasattr(state, key) else state
+        if isinstance(fields, dict) and key in fields:
+            state = fields[key]
+            break
+    return list(state) if isinstance(state, list) or type(state) in (tuple, deque) else None
 
 
 def _conversation(
@@ -160,8 +175,10 @@ def _conversation(
 ) -> Conversation:
     name = view.messages_channel or ""
     earlier = known.conversation if known else EMPTY
-    if type(stored := checkpoint.values.get(name)) is list and name not in options.reducers:
-        return read_conversation(stored, earlier, checkpoint.live)
+    stored = checkpoint.values.get(name)
+    items = _list_in(stored, options) if name in _UNNAMED_CHANNELS else stored
+    if type(items) is list and name not in options.reducers:
+        return read_conversation(items, earlier, checkpoint.live)
     if name in checkpoint.values or name in options.reducers:
         return _read_list(
             name, _value(name, view, checkpoint, parent, options), earlier, checkpoint

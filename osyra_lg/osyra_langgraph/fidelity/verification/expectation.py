@@ -78,7 +78,7 @@ def _read(
         return current
     current.is_delta = _is_delta(channel, checkpoint, parent, options)
     if channel in checkpoint.values:
-        current.items = _stored_list(channel, checkpoint)
+        current.items = _stored_list(channel, checkpoint, options.messages_key)
     elif not current.is_delta:
         raise UnreadableError(f"channel {channel!r} has a version but no stored value")
     elif parent is None or parent.expected.is_cut_off:
@@ -113,8 +113,8 @@ def _is_delta(
     )
 
 
-def _stored_list(channel: str, checkpoint: Checkpoint) -> list[Any]:
-    value = checkpoint.values[channel]
+def _stored_list(channel: str, checkpoint: Checkpoint, key: str) -> list[Any]:
+    value = oracle.message_value(checkpoint.values, channel, key)
     kind = type(value).__name__
     if kind == "_DeltaSnapshot":
         value = value.value
