@@ -77,7 +77,7 @@ def langgraph(
     source = Source.parse(url, kind, schema, saver) if has_history or not canary else None
     with OmeClient.from_env(workspace) as client:
         runtime_env = canary_env and canary_environment(canary_env, client.identity.workspace_id)
-        outcome = Outcome(_facts(client, deployment_id, tag_format))
+        outcome = Outcome(_facts(client, mapping))
         if source:
             seed = random.randrange(10**6) if seed is None else seed
             rules = Rules(mapping, include_text, started)
@@ -101,12 +101,12 @@ def _report_folder(report: Path) -> Path:
         raise ConfigurationError(f"Cannot make --report {report}: {error.strerror}.") from None
 
 
-def _facts(client: "OmeClient", deployment_id: str, tag_format: str) -> dict[str, str]:
+def _facts(client: "OmeClient", mapping: MappingOptions) -> dict[str, str]:
     return {
         "Workspace": client.identity.workspace_id,
         "OME endpoint": client.endpoint.target,
-        "Deployment ID": deployment_id,
-        "Tag format": tag_format,
+        "Deployment ID": mapping.deployment_id,
+        "Tag format": mapping.tag_format,
     }
 
 
@@ -163,8 +163,9 @@ def _print_thread(progress: str, result: "ThreadResult") -> None:
 def _finish(outcome: "Outcome", report: Path | None, as_json: bool) -> None:
     from osyra_langgraph.fidelity.report import write_report
 
+    written = outcome.report()
     if report:
-        write_report(outcome.report(), report)
+        write_report(written, report)
     if as_json:
         say_json({"event": "summary", **outcome.as_json()})
     else:
@@ -179,6 +180,6 @@ def _finish(outcome: "Outcome", report: Path | None, as_json: bool) -> None:
         if report:
             fields["Report"] = report / "report.html"
         say()
-        say_fields(fields | {"Verdict": "PASS" if outcome.passed else "FAIL"})
+        say_fields(fields | {"Verdict": written.headline})
     if not outcome.passed:
         raise typer.Exit(1)

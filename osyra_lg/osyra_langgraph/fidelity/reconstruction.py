@@ -106,6 +106,11 @@ class RebuiltThread:
             for address, record in self.records.items()
         )
 
+    @property
+    def missing_bases(self) -> set[Address]:
+        """The checkpoints that records build on, and that have no record themselves."""
+        return set(filter(None, map(_base, self.records.values()))) - self.records.keys()
+
     def checkpoints(self) -> Iterator[RebuiltCheckpoint]:
         """Oldest first, holding on to only those that later ones build on."""
         needed = Counter(_base(record) for record in self.records.values())

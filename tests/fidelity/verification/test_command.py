@@ -57,6 +57,15 @@ def test_a_report_is_complete_only_with_both_phases(
     assert (report["verdict"], report["complete"]) == ("PASS", history and runtime)
 
 
+def test_picking_the_threads_makes_a_pass_partial(verify, deployment, ome):
+    deployment.chat()
+    deployment.backfill()
+    flags = "--source-saver-url", deployment.address, "--canary", 1
+    flags += "--canary-env", ome.data / "runtime.env"
+    assert verify(*flags).stdout.endswith(" PASS\n")
+    assert verify(*flags, "--threads", "t").stdout.endswith(" PASS (partial)\n")
+
+
 def test_a_failure_is_reported_as_text_in_a_real_browser(verify, deployment, ome, tmp_path):
     deployment.chat(HOSTILE)
     deployment.backfill(alter)

@@ -212,6 +212,47 @@ def test_a_pruned_thread_passes(deployment, detach):
         deployment.backfill()
 
 
+def test_another_stores_conversation_under_the_same_tag_fails(deployment, tmp_path):
+    deployment.chat()
+    deployment.backfill()
+    staging = type(deployment)(tmp_path / "staging.sqlite", deployment.client)
+    staging.chat()
+    staging.backfill()
+    totals = deployment.verify()
+    assert not totals.passed
+    assert [each.likely_cause for each in mismatches(totals)] == [wording.OTHER_STORE]
+    tombstone(deployment, "backfill_rollback")
+    deployment.backfill()
+    assert deployment.verify().passed
+
+
+@pytest.mark.parametrize("deleted", ["rowid > 5", "rowid > 0"], ids=["the last run", "the thread"])
+def test_a_thread_that_goes_on_after_a_deletion_passes(deployment, deleted):
+    deployment.chat()
+    deployment.backfill()
+    deployment.sql(f"DELETE FROM checkpoints WHERE {deleted}")
+    deployment.chat(turns=1)
+    deployment.backfill()
+    totals = deployment.verify()
+    assert totals.passed and totals.apart[Apart.PRUNED]
+
+
+def test_a_thread_pruned_before_its_back_fill_gets_a_remedy_that_works(deployment):
+    def as_an_adapter_would_have(claims, records):
+        older = {record["checkpoint_id"] for record in records[:5]}
+        claims[:] = [claim for claim in claims if claim["metadata"]["checkpoint_id"] not in older]
+        del records[:5]
+
+    deployment.chat()
+    deployment.backfill(as_an_adapter_would_have)
+    deployment.sql(KEEP_LATEST)
+    deployment.backfill()
+    assert {each.likely_cause for each in mismatches(deployment.verify())} == {wording.PRUNED_FIRST}
+    tombstone(deployment, "backfill_rollback")
+    deployment.backfill()
+    assert deployment.verify().passed
+
+
 def test_a_delta_thread_that_was_pruned_past_its_snapshot_passes(deployment):
     deployment.chat(turns=3, messages=graphs.delta_channel(snapshot_frequency=8))
     deployment.backfill()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from osyra_langgraph.backfill.stores.base import Link, Store, StoredThread
 from osyra_langgraph.fidelity import oracle
 from osyra_langgraph.fidelity.reconstruction import (
+    NOT_BACKFILLED,
     Part,
     RebuiltCheckpoint,
     RebuiltMessage,
@@ -69,6 +70,7 @@ class _Comparison:
         self._result = ThreadResult(thread_id)
         self._in_source = {link[:2] for link in stored.links}
         self._pruned = rebuilt.records.keys() - self._in_source
+        self._lost_bases = rebuilt.missing_bases - self._in_source
         self._readable: set[Address] = set()
         self._upcoming = rebuilt.checkpoints()
         self._passed_over: dict[Address, RebuiltCheckpoint] = {}
@@ -88,12 +90,26 @@ class _Comparison:
             self._link, self._faults = expected.link, set()
             self._result.states[expected.link] = self._checkpoint(expected)
         self._result.apart[Apart.PRUNED] += len(self._pruned)
+        for address in self._foreign_roots():
+            self._link = Link(*address, None)
+            found = "the first checkpoint of another conversation"
+            self._report(Kind.EXTRA, None, "no such checkpoint", found, wording.OTHER_STORE)
         for address, claims in self._claims_at.items():
             self._link = Link(*address, None)
             for claim in claims if address not in self._rebuilt.records else ():
                 self._extra(claim, "no such checkpoint", wording.NOT_IN_SOURCE)
         self._result.claims = len(self._counted)
         return self._result
+
+    def _foreign_roots(self) -> Iterator[Address]:
+        """Whatever was pruned or deleted, no conversation began after the source's own did."""
+        oldest = min((link.id for link in self._stored.links if not link.ns), default="")
+        for ns, checkpoint_id in sorted(self._pruned):
+            record = self._rebuilt.records[ns, checkpoint_id]
+            is_live = record["key"] not in self._rebuilt.tombstones
+            is_root = not ns and not record["parent_checkpoint_id"]
+            if is_live and is_root and oldest and checkpoint_id > oldest:
+                yield ns, checkpoint_id
 
     def _checkpoint(self, expected: ExpectedCheckpoint) -> State:
         result, address = self._result, expected.link[:2]
@@ -175,6 +191,9 @@ class _Comparison:
         for seq, wanted, held in _aligned(expected[start:], found[start:], start):
             parts = (held.own, *held.calls) if held else ()
             for claim, part in zip_longest(wanted.claims if wanted else (), parts):
+                # Nothing is known of an unresolved message, not even that it has no calls.
+                if part is None and held and held.own.gap == NOT_BACKFILLED:
+                    part = held.own
                 if wanted is None or claim is None:
                     self._unexpected(seq, part)
                 elif part is None or part.claim is None:
@@ -207,6 +226,8 @@ class _Comparison:
             cause = wording.CALL_NOT_EXPANDED if is_call else wording.OTHER_CHANNEL
         else:
             causes = {"rolled back": wording.ROLLED_BACK, "oversized": wording.OTHER_LIMIT}
+            if self._lost_bases:
+                causes[NOT_BACKFILLED] = wording.PRUNED_FIRST
             cause = causes.get(part.gap or "", wording.NOT_DELIVERED)
         found = f"no claim ({part.gap})" if part else "no claim"
         self._report(Kind.MISSING, seq, self._words.claim(claim), found, cause, identity)

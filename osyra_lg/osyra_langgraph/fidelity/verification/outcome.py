@@ -35,6 +35,11 @@ class Outcome:
         phases = [phase.passed for phase in (self.history, self.canary) if phase]
         return bool(phases) and all(phases)
 
+    @property
+    def is_complete(self) -> bool:
+        """Both phases ran, and nobody picked the threads."""
+        return bool(self.canary and self.sample and self.sample.threads_in_store is not None)
+
     def criteria(self) -> list[CheckResult]:
         phases = (
             ("History fidelity", history.CRITERION, self.history, "No source was given."),
@@ -89,7 +94,7 @@ class Outcome:
             versions={package: metadata.version(package) for package in _PACKAGES},
             sections=sections,
             needs_approval=True,
-            complete=bool(self.history and self.canary),
+            complete=self.is_complete,
         )
 
 

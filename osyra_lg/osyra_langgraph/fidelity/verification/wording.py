@@ -13,6 +13,14 @@ NO_SUCH_TAG = (
     "OME holds nothing under this tag. The thread was not back-filled, or --deployment-id, "
     "--tag-format or the workspace is not the one that it was migrated with."
 )
+PRUNED_FIRST = (
+    "The thread was pruned before it was back-filled. Roll its tag back with "
+    "`osyra ome tombstone-by-query`, then run `osyra migrate langgraph` for it."
+)
+OTHER_STORE = (
+    "Another store has a thread with this id, and was migrated or wrapped under the same "
+    "--deployment-id. Roll that back."
+)
 CALL_NOT_EXPANDED = (
     "A tool call gave no claim. Look at where the message keeps it: tool_calls, "
     "invalid_tool_calls, additional_kwargs.function_call or a content block."
