@@ -3,8 +3,10 @@
 import reprlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar
+from unicodedata import normalize
 
 from osyra_langgraph.fidelity.report import Severity, Status
 
@@ -101,10 +103,14 @@ def describe_frames(stack: traceback.StackSummary) -> str:
 def expect(subject: str, actual: Any, expected: Any) -> None:
     """Raise `Corruption` at the first difference, in value or in type."""
     for path, found, wanted in differences(actual, expected):
+        if type(found) is type(wanted) is list and (same := _shared_start(found, wanted)):
+            path, found, wanted = f"{path}[{same}:]", found[same:], wanted[same:]
         where = f" at {path}" if path else ""
         shown = brief(wanted), brief(found)
         if shown[0] == shown[1]:
             shown = _with_type(wanted), _with_type(found)
+        elif normalize("NFKC", shown[0]) == normalize("NFKC", shown[1]):
+            shown = _escaped(shown[0]), _escaped(shown[1])
         raise Corruption(f"{subject} is wrong{where}", *shown)
 
 
@@ -125,6 +131,17 @@ def _equal(actual: Any, expected: Any) -> bool:
     if isinstance(expected, float):
         return repr(actual) == repr(expected)  # Tells -0.0 from 0.0, and NaN equals itself.
     return bool(actual == expected)
+
+
+def _shared_start(one: list[Any], other: list[Any]) -> int:
+    """The number of equal first items, if they would fill all that is shown."""
+    alike = (not any(differences(*pair)) for pair in zip(one, other, strict=False))
+    count = sum(takewhile(bool, alike))
+    return count if count >= _brief.maxlist else 0
+
+
+def _escaped(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()
 
 
 def _with_type(value: Any) -> str:

@@ -27,6 +27,7 @@ from osyra_langgraph.redaction import redact
 GATE_CHECK = "basics.usable"
 _SHORTEST_LIMIT_SECONDS = 2
 _MOST_HANGS = 3  # Of one method; later checks that call it are not run.
+_NOT_OPTIONAL = "The method is not implemented, and it is not optional."
 
 
 @dataclass
@@ -164,13 +165,14 @@ class Runner:
 
     def _finding(self, check: Check, problem: Problem, journal: Journal) -> Finding:
         problem.rewrite(lambda text: redact(journal.shorten(text)))
+        is_missing = isinstance(problem.__cause__, NotImplementedError)
         return Finding(
             problem.severity,
             problem.summary,
             problem.expected,
             problem.actual,
             check.impact,
-            check.cause,
+            _NOT_OPTIONAL if is_missing else check.cause,
             problem.reproduction,
             self._settings.rerun_command(self.spec, check.id),
         )

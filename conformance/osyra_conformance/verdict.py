@@ -109,7 +109,8 @@ def _summary(checks: Results, grades: Mapping[str, str]) -> str:
     exceptions = ", ".join(f"{name} ({grades[name]})" for name in unsound)
     sound = sum(grade in ("sound", _PARTLY) for grade in grades.values())
     if unsound:
-        return f"{'Sound, except with' if sound > len(unsound) else 'Unsound:'} {exceptions}."
+        lead = "Sound as far as it was checked" if _is_partial(checks) else "Sound"
+        return f"{f'{lead}, except with' if sound > len(unsound) else 'Unsound:'} {exceptions}."
     if not sound:
         return f"Not checked: {'; '.join(sorted({each.reason for each in checks if each.reason}))}"
     partial = any(check.status is Status.NOT_RUN for check in checks)

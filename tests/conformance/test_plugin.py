@@ -71,7 +71,8 @@ def test_a_failure_explains_itself_and_its_rerun_command_works(pytester, run):
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     labels = ["Expected", "Actual", "Impact", "Likely cause", "Reproduction", "Rerun"]
     result.stdout.fnmatch_lines(["corruption: *", *(f"{label} *" for label in labels)])
-    result.stdout.fnmatch_lines(["Sound, except with identity (corruption).", "Verdict: FAIL*"])
+    summary = "Sound as far as it was checked, except with identity (corruption)."
+    result.stdout.fnmatch_lines([summary, "Verdict: FAIL*"])
     # Where CI is set, pytest's short summary repeats the whole message.
     (line,) = {line for line in result.outlines if line.startswith("Rerun")}
     assert "--osyra-timeout=40" in line

@@ -1,10 +1,11 @@
 import threading
 
+import pytest
 from hypothesis import strategies as st
 
 from osyra_conformance.checks import Suite
 from osyra_conformance.ledger import Ledger
-from osyra_conformance.problems import NotRun, expect
+from osyra_conformance.problems import Corruption, NotRun, expect
 from osyra_conformance.search import Search
 from osyra_langgraph.fidelity.report import Status
 from savers.faulty.checkpoints import ForksShareVersions
@@ -41,7 +42,8 @@ def test_a_missing_delete_thread_fails_its_own_checks_only(runner_for, checks):
             raise NotImplementedError
 
     runner = runner_for(NoDeletion)
-    assert runner.run(checks["delete.whole_thread"]).status is Status.FAILED
+    result = runner.run(checks["delete.whole_thread"])
+    assert result.status is Status.FAILED and "not optional" in result.findings[0].cause
     assert runner.run(checks["identity.case"]).status is Status.PASSED
 
 
@@ -94,3 +96,17 @@ def test_shrinking_is_bounded_whatever_the_error(runner_for):
 
     finding = runner_for(TableSaver).run(as_check(broken)).findings[0]
     assert finding.summary == "the check raised KeyError" and len(tried) <= 3
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "shown"),
+    [
+        ("e\u0301", "\u00e9", ("x is wrong", r"'\xe9'", r"'e\u0301'")),
+        ([*range(50), 49], [*range(50)], ("x is wrong at [50:]", "[]", "[49]")),
+    ],
+    ids=["look alike", "long lists"],
+)
+def test_a_difference_can_be_seen(actual, expected, shown):
+    with pytest.raises(Corruption) as raised:
+        expect("x", actual, expected)
+    assert (raised.value.summary, raised.value.expected, raised.value.actual) == shown

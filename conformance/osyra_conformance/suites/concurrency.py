@@ -148,7 +148,7 @@ def readers_during_writes(trial: Trial) -> None:
     capability="two instances",
     impact="With two workers or replicas, turns are lost or runs fail with lock errors.",
     cause=f"{_LOST_UPDATE} A lock inside one saver object does not protect against another. "
-    "Or both give the same channel versions, as from one random seed.",
+    "Or one caches the latest checkpoint, or both give the same versions, as from one seed.",
     needs=[Feature.COMMITTED_WRITES],
 )
 def two_instances(trial: Trial) -> None:

@@ -53,7 +53,7 @@ def by_id(trial: Trial) -> None:
 @suite.check(
     impact="Paging through history skips or repeats checkpoints; subgraph replay picks wrongly.",
     cause="The limit is applied before the filter or `before`, or `before` is inclusive, or is "
-    "looked up instead of compared.",
+    "looked up instead of compared, or the filter drops falsy values.",
 )
 def arguments_combined(trial: Trial) -> None:
     """`filter`, `before` and `limit` work alone and in every combination."""

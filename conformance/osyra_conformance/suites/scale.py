@@ -133,6 +133,21 @@ def many_names(trial: Trial) -> None:
 
 
 @suite.check(
+    impact="An export or a migration skips checkpoints of threads that were copied.",
+    cause="A page starts after the last checkpoint id alone. Add the thread and the namespace.",
+    patience=4,
+    quick=False,
+)
+def shared_ids(trial: Trial) -> None:
+    """A listing of over a hundred threads is whole, though their checkpoints have one id."""
+    ledger, owner = Ledger(trial.driver), trial.thread()
+    shared_id = ledger.new_id()
+    for _ in range(_PAST_SMALL_PAGES):
+        ledger.put(trial.thread(), id=shared_id, owner=owner)
+    ledger.expect_list(None, None, filter={"owner": owner})
+
+
+@suite.check(
     capability="optional methods",
     impact="A long conversation is copied, pruned or rolled back only in part.",
     cause=_CAPPED,

@@ -182,7 +182,8 @@ def _verify_through(drivers: list[Driver], ledger: Ledger) -> None:
 @suite.check(
     capability="optional methods",
     impact="A copy, a pruning or a rollback is undone by a restart, or unseen by other workers.",
-    cause="The method does not commit, or changes only what this object holds.",
+    cause="The method does not commit, changes only what this object holds, or removes a value "
+    "that a remaining checkpoint uses.",
     needs=[Feature.COMMITTED_WRITES],
 )
 def optional_methods(trial: Trial) -> None:

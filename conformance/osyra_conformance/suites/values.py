@@ -130,7 +130,7 @@ def _scribble(value: Any) -> None:
 
 @suite.check(
     impact="A thread with a screenshot or a document in it cannot be saved, or not read again.",
-    cause="A limit on a column, item, packet or aggregate. Split large values.",
+    cause="A limit on a column, item, packet or aggregate, or pieces joined in the wrong order.",
     patience=4,
     quick=False,
 )
