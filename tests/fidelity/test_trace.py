@@ -261,3 +261,13 @@ def test_an_unnamed_protocol_follows_the_address(monkeypatch, endpoint, protocol
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json")
     with pytest.raises(ConfigurationError, match="grpc or http/protobuf"):
         destination.protocol()
+
+
+def test_a_tool_in_a_subgraph_has_one_span(saver):
+    def tools(_):
+        return {"messages": [ToolMessage("sunny", tool_call_id="call_1")]}
+
+    inner = chain(None, bot=ask_for_weather, tools=tools)
+    turn(chain(saver, outer=chain(None, inner=inner)))
+    spans = [path for path in paths(trace_thread(saver, "t")) if "execute_tool" in path]
+    assert spans == ["outer/subgraph outer/inner/subgraph inner/tools/execute_tool weather"]

@@ -11,10 +11,8 @@ _MAX_TEXT, _MAX_TEXT_IN_SPAN = 16_000, 200_000
 _MAX_SUMMARY, _MAX_ERROR = 100, 500
 
 
-def add_messages(step: Span, snapshot: Snapshot, parent: Snapshot | None, with_text: bool) -> None:
+def add_messages(step: Span, added: list[Message], snapshot: Snapshot, with_text: bool) -> None:
     """A call is an event of the step that asked for it; its result, a span under a later one."""
-    added = snapshot.new_messages(parent)
-    step.attributes["langgraph.messages_added"] = len(added)
     parts = sum(1 + len(message.calls) for message in added)
     limit = min(_MAX_TEXT, _MAX_TEXT_IN_SPAN // max(parts, 1))
     for message in added:

@@ -17,6 +17,7 @@ from osyra_langgraph.fidelity.history import (
 from osyra_langgraph.fidelity.trace.content import add_messages, error_text
 from osyra_langgraph.fidelity.trace.spans import Attributes, Event, Span
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
+from osyra_langgraph.mapping.messages import Message
 from osyra_langgraph.mapping.options import MappingOptions
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -41,6 +42,8 @@ class _Builder:
         self._finished: defaultdict[Address | None, list[Span]] = defaultdict(list)
         self._unfinished: dict[Address, tuple[Span, str, Address | None]] = {}
         self._last_time = 0
+        # By a message's hash: how deep in subgraphs it was shown.
+        self._shown: dict[int, int] = {}
 
     def add(self, snapshot: Snapshot, parent: Snapshot | None) -> None:
         link, checkpoint = snapshot.link, snapshot.checkpoint
@@ -59,7 +62,9 @@ class _Builder:
         # A subgraph starts with its caller's messages, which the caller's steps have shown.
         is_handed_over = link.ns and not (parent and parent.messages) and span.name == "__start__"
         if not is_handed_over and (parent is None or parent.view):
-            add_messages(span, snapshot, parent, self._include_text)
+            added = snapshot.new_messages(parent)
+            span.attributes["langgraph.messages_added"] = len(added)
+            add_messages(span, self._not_yet_shown(added, link.ns), snapshot, self._include_text)
         self._steps.append((span, link.ns, enclosing))
 
     def finish(self) -> Span:
@@ -81,6 +86,13 @@ class _Builder:
             subgraphs[ns, caller].children.append(span)
         root.settle()
         return root
+
+    def _not_yet_shown(self, added: list[Message], ns: str) -> list[Message]:
+        """What a subgraph adds, each of its callers adds again."""
+        depth = ns.count(":")
+        fresh = [message for message in added if self._shown.get(hash(message), 0) <= depth]
+        self._shown.update((hash(message), depth) for message in fresh if depth and message.id)
+        return fresh
 
     def _caller(self, span: Span, enclosing: Address | None) -> Span | None:
         """A replay starts several steps from one checkpoint; the first to end after it counts."""
