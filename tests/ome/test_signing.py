@@ -141,10 +141,15 @@ def test_an_unusable_key_file_is_named(tmp_path, saved):
         load_signer(tmp_path / "key.pem")
 
 
-def test_a_key_given_as_text_is_not_echoed():
-    with pytest.raises(ConfigurationError) as refused:
-        load_signer(pem(KEY).decode())
-    assert pem(KEY).decode().splitlines()[1] not in str(refused.value)
+@pytest.mark.parametrize(
+    "text",
+    [pem(KEY).decode(), pem(KEY).decode().splitlines()[1], KEY.private_bytes_raw().hex()],
+    ids=["pem", "base64", "hex"],
+)
+def test_a_key_given_as_text_is_not_echoed(text):
+    with pytest.raises(ConfigurationError, match="PEM file") as refused:
+        load_signer(text)
+    assert max(text.splitlines(), key=len)[-20:] not in str(refused.value)
 
 
 def test_a_signer_must_match_its_public_key():

@@ -1,6 +1,11 @@
 """The command tree, and how errors become exit statuses."""
 
+import io
+import sys
+from typing import Any
+
 import typer
+from typer.core import TyperGroup
 
 from osyra_langgraph.cli import (
     attestation,
@@ -16,8 +21,22 @@ from osyra_langgraph.cli import (
 )
 from osyra_langgraph.cli.output import warn
 from osyra_langgraph.errors import ConfigurationError, OsyraError
+from osyra_langgraph.redaction import redact
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # A usage error quotes the argument, which may be a URL in the wrong place.
+            if message := vars(error).get("message"):
+                vars(error)["message"] = redact(message)
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Move LangGraph conversations into OSYRA Memory, and check that they arrived.",
     no_args_is_help=True,
     add_completion=False,
@@ -54,8 +73,10 @@ _group("workspace", "Look at a workspace.").command()(status.metrics)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except (OsyraError, OSError) as error:
-        warn(f"Error: {error}")
+        warn(f"Error: {redact(str(error))}")
         raise SystemExit(2 if isinstance(error, ConfigurationError) else 1) from None

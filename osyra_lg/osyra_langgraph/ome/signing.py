@@ -16,6 +16,7 @@ from osyra_langgraph.ome.model import digest, encode
 
 # At 20 ms a request, this stays under KMS's default quota of 1,000 a second.
 _KMS_REQUESTS_AT_ONCE = 16
+_SHORTEST_KEY_TEXT = 40
 
 
 @runtime_checkable
@@ -39,7 +40,10 @@ class KeySigner:
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), password=None)
         except OSError as error:
-            raise ConfigurationError(f"Cannot read signer key {path}: {error.strerror}.") from None
+            # Base64 and hex have no dot.
+            may_be_key = len(str(path)) >= _SHORTEST_KEY_TEXT and "." not in str(path)
+            shown = "(give a PEM file's path, not the key itself)" if may_be_key else path
+            raise ConfigurationError(f"Cannot read signer key {shown}: {error.strerror}.") from None
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PrivateKey):
