@@ -240,3 +240,10 @@ def test_config_values_do_not_reach_ome(wrap, client):
     assert saver.flush(30)
     assert bodies(client, "7") == ["hi", "re: hi"]
     assert "sk-secret" not in repr(in_ome(client, "7"))
+
+
+def test_a_line_ending_in_the_deployment_id_is_dropped(wrap, client):
+    saver = wrap(MemorySaver(), deployment_id="test\r\n")
+    say(chain(saver), "a")
+    assert saver.flush(30)
+    assert_mirrored(client, saver.inner)

@@ -181,3 +181,8 @@ def test_a_run_with_another_key_names_the_rollback_that_it_needs(migrate, osyra,
     rollback = ["--tag", "langgraph:test:thread:odd", "--reason", "backfill_rollback"]
     osyra("ome", "tombstone-by-query", *rollback, env=ome.env("migration"))
     assert fields(migrate(*again))["Imported"] == "1 new, 0 already in OME"
+
+
+def test_settings_read_from_a_windows_file_mean_the_same(migrate, client, sqlite_saver):
+    assert migrate("--deployment-id", "\ufefftest \r", "--threads", "\ufefft\r\n").returncode == 0
+    assert_mirrored(client, sqlite_saver)

@@ -125,3 +125,23 @@ def test_an_erased_claim_is_still_proven_against_an_earlier_root(run, client):
     assert check(erased, f"3:{'0' * 64}") == 1
     assert check(newer, root) == 1
     assert check(erased, "3") == 2
+
+
+@pytest.mark.parametrize("tag", [f"{TAG}\r", f"{TAG[:-1]}\ufeff{TAG[-1]}"], ids=["cr", "bom"])
+def test_an_id_from_a_windows_file_is_found_and_erased(run, client, tag):
+    assert len(run("list-by-tag", "--tag", tag, "--json").json) == len(EVERYTHING)
+    assert run("tombstone-by-query", "--tag", tag, "--reason", "gdpr_erasure").status == 0
+    assert bodies(client) == []
+
+
+def test_a_stray_space_is_refused(run, client):
+    result = run("tombstone-by-query", "--tag", f"{TAG} ", "--reason", "gdpr_erasure")
+    assert (result.status, bodies(client)) == (2, EVERYTHING)
+    assert f"Is it {TAG!r}?" in result.err
+
+
+@pytest.mark.parametrize("ending", [" ", "\r"], ids=["space", "cr"])
+def test_a_tag_that_really_ends_oddly_is_taken_as_given(run, client, ending):
+    imported(client, claim("odd") | {"tag": TAG + ending})
+    assert run("tombstone-by-query", "--tag", TAG + ending, "--reason", "gdpr_erasure").status == 0
+    assert (bodies(client), list(client.claims(TAG + ending))) == (EVERYTHING, [])

@@ -23,6 +23,8 @@ class AdapterConfig:
     sync_timeout: float
     buffer_size: int
     buffer_root: Path
+    # As it was given, untrimmed: it is part of the buffer's stored name.
+    deployment_id: str
     log_dir: Path | None
 
     def __post_init__(self) -> None:
@@ -34,7 +36,7 @@ class AdapterConfig:
     @property
     def buffer_dir(self) -> Path:
         """One for each workspace, deployment and signer, so that none sends another's claims."""
-        who = self.identity.workspace_id, self.options.deployment_id, self.identity.signer_did
+        who = self.identity.workspace_id, self.deployment_id, self.identity.signer_did
         return self.buffer_root / key_of(*who)
 
 

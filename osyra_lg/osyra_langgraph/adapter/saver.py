@@ -79,6 +79,7 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
             sync_timeout,
             buffer_size,
             buffer_root(buffer_dir),
+            deployment_id,
             Path(log_dir).expanduser().absolute() if log_dir else None,
         )
         self.inner = inner

@@ -28,7 +28,7 @@ def list_digests(
 ) -> None:
     """Print the digest, status and key of each claim, record and tombstone of a tag."""
     with connect(workspace) as client:
-        for key, status, _, digest in client.entries(tag_query(tag, exact)):
+        for key, status, _, digest in client.entries(tag_query(client, tag, exact)):
             if as_json:
                 say_json({"digest": digest.hex(), "status": status, "key": key})
             else:

@@ -26,7 +26,8 @@ def list_by_tag(
 
     total = 0
     with connect(workspace) as client:
-        for found, claims in groupby(client.claims(tag_query(tag, exact)), itemgetter("tag")):
+        query = tag_query(client, tag, exact)
+        for found, claims in groupby(client.claims(query), itemgetter("tag")):
             if not as_json:
                 say(found)
             for claim in claims:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from osyra_langgraph.errors import ConfigurationError
+from osyra_langgraph.typed import trimmed
 
 if TYPE_CHECKING:
     from osyra_langgraph.mapping.options import Reducer
@@ -71,7 +72,7 @@ def named_threads(threads: list[str] | None, all_threads: bool) -> list[str] | N
     if all_threads:
         raise ConfigurationError("Give --threads or --all-threads, not both.")
     pieces = ",".join(threads).replace("\\,", "\0").replace("\n", ",").split(",")
-    named = [piece.strip().replace("\0", ",") for piece in pieces if piece.strip()]
+    named = [piece.replace("\0", ",") for piece in map(trimmed, pieces) if piece]
     if not named:
         raise ConfigurationError("--threads names no thread.")
     return named

@@ -37,7 +37,7 @@ def reconstruct_thread(
     if every and checkpoint_id is not None:
         raise ConfigurationError("Give --checkpoint-id or --all, not both.")
     with connect(workspace) as client:
-        thread = RebuiltThread.of(client.entries(tag_query(tag, exact=True)))
+        thread = RebuiltThread.of(client.entries(tag_query(client, tag, exact=True)))
     if not thread.records:
         raise SourceError(_why_no_checkpoint(thread, tag))
     wanted = None if every else _wanted_id(thread, tag, checkpoint_id)

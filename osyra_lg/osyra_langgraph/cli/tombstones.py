@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from osyra_langgraph.cli.connection import Exact, TagPattern, connect, tag_query
+from osyra_langgraph.cli.connection import (
+    Exact,
+    TagPattern,
+    connect,
+    refuse_stray_spaces,
+    tag_query,
+)
 from osyra_langgraph.cli.options import AsJson, Workspace
 from osyra_langgraph.cli.output import counted, say, say_json, warn
 from osyra_langgraph.cli.times import parse_moment
 from osyra_langgraph.errors import ConfigurationError
+from osyra_langgraph.typed import trimmed
 
 if TYPE_CHECKING:
+    from osyra_langgraph.ome.client import OmeClient
     from osyra_langgraph.ome.ome_pb2 import TombstoneRequest, TombstoneResult
 
 Reason = Annotated[
@@ -49,15 +57,17 @@ def tombstone_by_query(
 ) -> None:
     """Tombstone the claims of a tag or pattern. This cannot be undone."""
     request = _request(reason, reason_detail, signer, dry_run)
-    request.tag.CopyFrom(tag_query(tag, exact))
     if created_after is not None:
         request.created_after_ms = parse_moment("--created-after", created_after)
     if created_before is not None:
         request.created_before_ms = parse_moment("--created-before", created_before)
         if request.created_before_ms <= request.created_after_ms:
             raise ConfigurationError("--created-before must be later than --created-after.")
-    target = f"Pattern {tag}" if request.tag.pattern else f"Tag {tag}"
-    _carry_out(request, target, workspace, yes, as_json)
+    with connect(workspace) as client:
+        request.tag.CopyFrom(query := tag_query(client, tag, exact))
+        refuse_stray_spaces(client, query)
+        target = f"Pattern {query.pattern}" if query.pattern else f"Tag {query.exact}"
+        _carry_out(client, request, target, yes, as_json)
 
 
 def tombstone_bundle(
@@ -72,10 +82,11 @@ def tombstone_bundle(
 ) -> None:
     """Tombstone the claims of one imported bundle. This cannot be undone."""
     request = _request(reason, reason_detail, signer, dry_run)
-    request.bundle_cid = bundle_cid.strip().removeprefix("\ufeff")
+    request.bundle_cid = trimmed(bundle_cid)
     if not request.bundle_cid:
         raise ConfigurationError("--bundle-cid is empty.")
-    _carry_out(request, f"Bundle {request.bundle_cid}", workspace, yes, as_json)
+    with connect(workspace) as client:
+        _carry_out(client, request, f"Bundle {request.bundle_cid}", yes, as_json)
 
 
 def _request(reason: str, detail: str, signer: str | None, dry_run: bool) -> "TombstoneRequest":
@@ -90,26 +101,23 @@ def _request(reason: str, detail: str, signer: str | None, dry_run: bool) -> "To
 
 
 def _carry_out(
-    request: "TombstoneRequest", target: str, workspace: str | None, yes: bool, as_json: bool
+    client: "OmeClient", request: "TombstoneRequest", target: str, yes: bool, as_json: bool
 ) -> None:
     from osyra_langgraph.ome.model import ERASURE
 
     tell = warn if as_json else say
     dry_run, request.dry_run = request.dry_run, True
     erasing = request.reason == ERASURE
-    with connect(workspace) as client:
+    result = client.tombstone(request)
+    _say_matches(result, target, tell)
+    if not dry_run:
+        # An erasure that matches nothing still bars what arrives late.
+        matters = erasing or result.claims_by_signer or result.records
+        if matters and not yes and sys.stdin and sys.stdin.isatty():
+            sys.stdout.flush()
+            typer.confirm(f"Go on with this irreversible {request.reason}?", abort=True, err=True)
+        request.dry_run = False
         result = client.tombstone(request)
-        _say_matches(result, target, tell)
-        if not dry_run:
-            # An erasure that matches nothing still bars what arrives late.
-            matters = erasing or result.claims_by_signer or result.records
-            if matters and not yes and sys.stdin and sys.stdin.isatty():
-                sys.stdout.flush()
-                typer.confirm(
-                    f"Go on with this irreversible {request.reason}?", abort=True, err=True
-                )
-            request.dry_run = False
-            result = client.tombstone(request)
     counts = f"{counted(result.claims, 'claim')} and {counted(result.records, 'checkpoint record')}"
     tell(f"{'Would tombstone' if dry_run else 'Tombstoned'} {counts} ({request.reason}).")
     if erasing:

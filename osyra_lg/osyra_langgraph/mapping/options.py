@@ -7,6 +7,7 @@ from typing import Any
 
 from osyra_langgraph.errors import ConfigurationError
 from osyra_langgraph.ome.model import MAX_BODY_BYTES
+from osyra_langgraph.typed import trimmed
 
 DEFAULT_TAG_FORMAT = "langgraph:{deployment_id}:thread:{thread_id}"
 
@@ -24,7 +25,9 @@ class MappingOptions:
     reducers: Mapping[str, Reducer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not self.deployment_id.strip():
+        for name in ("deployment_id", "tag_format", "messages_key"):
+            object.__setattr__(self, name, trimmed(getattr(self, name)))
+        if not self.deployment_id:
             raise ConfigurationError("The deployment id is empty.")
         if self.max_message_len < 1:
             raise ConfigurationError("The longest message must be at least 1 byte.")
