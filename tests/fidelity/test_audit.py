@@ -352,6 +352,13 @@ def test_a_call_before_a_breakpoint_or_with_its_result_is_clean(saver, audit):
     assert audit() == []
 
 
+@pytest.mark.parametrize(("answered", "findings"), [("call_1", 0), ("call_2", 1)])
+def test_a_result_may_be_a_block_of_the_users_message(saver, audit, answered, findings):
+    result = ("user", [{"type": "tool_result", "tool_use_id": answered, "content": "sunny"}])
+    turn(chain(saver, bot=ask_for_weather, tools=lambda _: {"messages": [result]}, last=reply))
+    assert len(audit()) == findings
+
+
 def test_clearing_on_purpose_is_clean(saver, audit):
     graph = chain(saver, bot=reply)
     turn(graph, "one", topic="a", job={"a": 1})

@@ -1,5 +1,6 @@
 """The message list: tool calls without a result, and its size."""
 
+import re
 from collections.abc import Iterator
 
 from osyra_langgraph.backfill.stores.base import Link
@@ -9,6 +10,7 @@ from osyra_langgraph.mapping.messages import Message, ToolCall
 from osyra_langgraph.mapping.values import byte_length
 
 _RESULTS = ("tool", "function")
+_ID_IN_BLOCK = re.compile(r'[iI]d": "([^"]+)"')
 # How many times the limit a whole list may have: conversations are meant to grow.
 _LIST_ALLOWANCE = 10
 
@@ -54,9 +56,13 @@ def _unanswered(messages: list[Message]) -> list[tuple[int, ToolCall]]:
     waiting: dict[str, list[tuple[int, ToolCall]]] = {}
     for place, message in enumerate(messages):
         for call in message.calls:
-            # A provider that runs a tool itself puts the result in a block of the same message.
-            if not (call.id and any(call.id in block.json for block in message.blocks)):
-                waiting.setdefault(call.id or call.name, []).append((place, call))
+            waiting.setdefault(call.id or call.name, []).append((place, call))
+        # A result may be a content block: of the next message, or of this one if the provider ran
+        # the tool itself.
+        for block in message.blocks:
+            for call_id in _ID_IN_BLOCK.findall(block.json):
+                if (calls := waiting.get(call_id)) and calls[-1][1].id:
+                    calls.pop()
         if message.kind in _RESULTS and (
             calls := waiting.get(message.tool_call_id or "") or waiting.get(message.name or "")
         ):
