@@ -1,10 +1,11 @@
 """Graphs that keep all of their state in one channel, with the conversation inside it."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.graph import START, StateGraph
 
 from agents import thread
@@ -22,6 +23,29 @@ class Memory:
 class Pair(NamedTuple):
     messages: list
     turns: int = 0
+
+
+class Role(Enum):
+    USER = "user"
+
+
+@dataclass(slots=True)
+class Said:
+    role: Role
+    content: str
+
+
+class Verdict(BaseMessage):
+    type: str = "verdict"
+
+
+ODD_ITEMS = {
+    "call without content": {"role": "assistant", "tool_calls": [{"name": "f", "id": "1"}]},
+    "no message": {"type": "function_call_output", "output": "x"},
+    "own role": {"role": "critic", "content": "x"},
+    "own type": Verdict("x"),
+    "own class": Said(Role.USER, "x"),
+}
 
 
 def turn(text):
@@ -63,3 +87,23 @@ def test_what_an_entrypoint_saves(wrap, client, sqlite_saver, box):
     for text in "ab":
         chat.invoke(text, thread())
     assert_all_arrived(saver, client)
+
+
+@pytest.mark.skipif(not Feature.FUNCTIONAL_API.available, reason="No functional API")
+@pytest.mark.parametrize("odd", ODD_ITEMS.values(), ids=ODD_ITEMS)
+def test_an_odd_item_costs_no_other_message_even_after_a_restart(wrap, client, sqlite_saver, odd):
+    from langgraph.func import entrypoint
+
+    said = [odd]
+
+    def chat(text):
+        said.extend(turn(text) if text else ())
+        return said.copy()
+
+    for text in ("", "a", "b"):
+        with wrap(sqlite_saver) as saver:
+            entrypoint(checkpointer=saver)(chat).invoke(text, thread())
+            assert saver.flush(30)
+    assert bodies(client)[-4:] == SAID
+    assert_mirrored(client, sqlite_saver)
+    assert_as_the_oracle_says(client, sqlite_saver, "t")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.graph import START, StateGraph
 
 from agents import chain, say, thread
 from mirroring import assert_mirrored, bodies, eventually
@@ -168,6 +169,14 @@ def test_running_again_finishes_a_run_that_was_stopped(
     assert migrate().returncode == 0
     assert_mirrored(client, sqlite_saver)
     assert len(files(tmp_path / "out")) == 4
+
+
+def test_a_conversation_under_another_key_of_a_dict_state_is_pointed_out(migrate, sqlite_saver):
+    builder = StateGraph(dict).add_node("bot", lambda state: state).add_edge(START, "bot")
+    builder.compile(sqlite_saver).invoke({"history": [AIMessage("kept")]}, thread("odd"))
+    assert "'history' holds messages" in migrate("--threads", "odd", "--dry-run").stderr
+    done = migrate("--threads", "odd", "--messages-key", "history")
+    assert (done.returncode, fields(done)["Imported"]) == (0, "1 new, 0 already in OME")
 
 
 def test_a_run_with_another_key_names_the_rollback_that_it_needs(migrate, osyra, ome, sqlite_saver):

@@ -12,8 +12,8 @@ from osyra_langgraph.adapter.ledger import Span
 from osyra_langgraph.adapter.lineage import Place
 from osyra_langgraph.mapping.claims import Mapped, map_view
 from osyra_langgraph.mapping.conversation import still_holds
-from osyra_langgraph.mapping.messages import looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.unnamed import looks_like_messages
 from osyra_langgraph.mapping.view import View, starts_subgraph
 
 _MAX_QUEUED = 512

@@ -12,8 +12,8 @@ from osyra_langgraph.backfill.stores.base import Store
 from osyra_langgraph.backfill.walker import walk
 from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.claims import Mapped
-from osyra_langgraph.mapping.messages import looks_like_messages
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.unnamed import looks_like_messages
 from osyra_langgraph.mapping.view import View
 from osyra_langgraph.ome import bundle
 from osyra_langgraph.ome.model import MAX_REQUEST_BYTES, OBSERVATION, Entry, encode_ordered
@@ -132,7 +132,9 @@ class _Drafter:
     def _survey(self, view: View, mapped: Mapped) -> None:
         result = self.result
         if view.messages_channel:
-            result.message_channels.add(view.messages_channel)
+            result.message_channels.update((view.messages_channel, *view.inner_keys))
+        else:
+            result.fields_with_messages.update(view.inner_keys)
         if view.assumes_reducer:
             result.counts["reducer_assumed"] = 1
         for gap in mapped.record["gaps"]:

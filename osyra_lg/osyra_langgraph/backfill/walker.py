@@ -9,6 +9,7 @@ from osyra_langgraph.errors import UnreadableError
 from osyra_langgraph.mapping.checkpoint import Address, Checkpoint
 from osyra_langgraph.mapping.claims import Mapped, map_view
 from osyra_langgraph.mapping.options import MappingOptions
+from osyra_langgraph.mapping.unnamed import UNNAMED_CHANNELS, keys_with_messages
 from osyra_langgraph.mapping.view import View, contradicts_reducer, starts_subgraph, view_of
 
 _BREAKS = ("__interrupt__", "__resume__", "__error__")
@@ -42,6 +43,8 @@ def walk(
             parent = view_at(parent_address) if link.parent_id not in (None, link.id) else None
             checkpoint = thread.load(link)
             view = view_of(checkpoint, parent, options, views.get(checkpoint.enclosing or ("", "")))
+            if view.messages_channel in (None, *UNNAMED_CHANNELS):
+                view.inner_keys = keys_with_messages(checkpoint.values)
             if parent and view.assumes_reducer and parent_address in unforked and skip is None:
                 _check_reducer(thread, checkpoint, view, parent)
             enclosing = view.enclosing if starts_subgraph(view, parent) else None

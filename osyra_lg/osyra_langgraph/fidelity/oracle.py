@@ -153,10 +153,10 @@ def message_channel(values: Mapping[str, Any], names: Sequence[str], key: str) -
             return name
     for name in ("__root__", "__previous__"):
         value = message_value(values, name, key)
-        if isinstance(value, list) or type(value) in (tuple, deque):
-            others = [item for item in value if not isinstance(item, str)]
-            if others and all(map(_is_plainly_a_message, others)):
-                return name
+        is_list = isinstance(value, list) or type(value) in (tuple, deque)
+        is_named = value is not values.get(name)
+        if is_list and (is_named or any(map(_is_plainly_a_message, value))):
+            return name
     return None
 
 
@@ -250,13 +250,17 @@ def _call(call: Mapping[str, Any]) -> Call:
 
 
 def _is_plainly_a_message(item: Any) -> bool:
-    if isinstance(item, Mapping):
-        role = (item.get("role") or item.get("type")) if "content" in item else None
-    elif isinstance(item, list | tuple) and len(item) == 2:
-        role = item[0]
-    else:
-        return isinstance(item, lc.BaseMessage)
-    return bool(role) and role in (*_ROLES_BY_CLASS.values(), *_ROLE_SYNONYMS)
+    if isinstance(item, lc.BaseMessage):
+        return True
+    roles = [role for role in (*_ROLES_BY_CLASS.values(), *_ROLE_SYNONYMS) if role]
+    match _as_data(item):
+        case {"content": _, "role": str()} | {"content": _, "response_metadata": _}:
+            return True
+        case {"content": _, "type": role} | {"type": role, "data": {"content": _}}:
+            return role in roles
+        case [role, str() | list()]:
+            return role in roles
+    return False
 
 
 def _type_of(block: Any) -> Any:

@@ -13,7 +13,7 @@ from osyra_langgraph.mapping.values import as_stored, equal, plain, storable, to
 
 UNREADABLE = "unreadable"
 REMOVAL = "remove"
-_KINDS = {
+KINDS = {
     **dict.fromkeys(("human", "user", "HumanMessageChunk"), "human"),
     **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "ai"),
     **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
@@ -114,16 +114,6 @@ def fields_of(item: Any) -> dict[str, Any]:
     return attributes
 
 
-def looks_like_messages(value: Any) -> bool:
-    """For a channel that may hold anything. Bare strings alone prove nothing."""
-    if not isinstance(value, list) or all(isinstance(item, str) for item in value):
-        return False
-    return all(
-        "content" in fields and (_role(fields) in _KINDS or fields.get("type") == "chat")
-        for fields in map(fields_of, value)
-    )
-
-
 def epoch_ms(moment: Any) -> int | None:
     """From a datetime, ISO 8601 text, or seconds or milliseconds since 1970."""
     try:
@@ -146,7 +136,7 @@ def _read_fields(item: Any, fields: dict[str, Any]) -> Message:
     is_known = "content" in fields or not fields.keys().isdisjoint(_CALL_FIELDS) or role == REMOVAL
     if role is None or not is_known or not isinstance(content, str | list | tuple):
         return Message(None, UNREADABLE, to_json(item))
-    kind = _KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
+    kind = KINDS.get(role, "chat") if fields.get("type") != "chat" else "chat"
     text, call_blocks, blocks = _split_content(content, kind == "ai")
     may_call = kind == "ai" and (call_blocks or any(map(fields.get, _CALL_HOLDERS)))
     is_tool = kind == "tool"
@@ -166,7 +156,7 @@ def _read_fields(item: Any, fields: dict[str, Any]) -> Message:
 
 def _role(fields: dict[str, Any]) -> str | None:
     kind = fields.get("type")
-    if isinstance(kind, str) and _KINDS.get(kind, "chat") != "chat":
+    if isinstance(kind, str) and KINDS.get(kind, "chat") != "chat":
         return kind
     role = fields.get("role") or ("content" in fields and kind)
     return role if isinstance(role, str) else None

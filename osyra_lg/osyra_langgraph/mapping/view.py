@@ -15,12 +15,11 @@ from osyra_langgraph.mapping.conversation import (
     apply_writes,
     read_conversation,
 )
-from osyra_langgraph.mapping.messages import epoch_ms, looks_like_messages
+from osyra_langgraph.mapping.messages import epoch_ms
 from osyra_langgraph.mapping.options import MappingOptions
 from osyra_langgraph.mapping.state import UNKNOWN_FIELD, Field, read_field
-from osyra_langgraph.mapping.values import as_stored
+from osyra_langgraph.mapping.unnamed import UNNAMED_CHANNELS, conversation_in
 
-_UNNAMED_CHANNELS = ("__root__", "__previous__")
 _UNKNOWN: Any = object()
 
 
@@ -57,6 +56,8 @@ class View:
     carried: dict[str, Any] = field(default_factory=dict)
     # A message was changed in place, and only the store can tell whether it holds the change.
     is_in_doubt: bool = False
+    # The keys inside an unnamed channel that hold messages. Only the walker fills them in.
+    inner_keys: Collection[str] = ()
 
     @property
     def observed_at(self) -> int:
@@ -91,7 +92,7 @@ def view_of(
         _delta_channels(checkpoint, parent),
     )
     known = similar if similar and (parent is None or parent.is_empty) else parent
-    view.messages_channel = _messages_channel(view, checkpoint, known, options)
+    view.messages_channel = _messages_channel(view, checkpoint, options)
     if view.messages_channel:
         view.messages_version = checkpoint.versions.get(view.messages_channel)
         view.conversation = _conversation(view, checkpoint, parent, known, options)
@@ -111,8 +112,10 @@ def message_items(
     """A copy of the list as it is now, if the checkpoint holds it whole."""
     name = view.messages_channel or ""
     value: Any = values.get(name)
+    if name in UNNAMED_CHANNELS:
+        return conversation_in(value, options.messages_key)
     if type(value) is not list:
-        value = _list_in(value, options) if name in _UNNAMED_CHANNELS else _unwrapped(value)
+        value = _unwrapped(value)
     return list(value) if type(value) in (list, tuple, deque) else None
 
 
@@ -138,32 +141,16 @@ def _delta_channels(checkpoint: Checkpoint, parent: View | None) -> frozenset[st
     return names
 
 
-def _messages_channel(
-    view: View, checkpoint: Checkpoint, known: View | None, options: MappingOptions
-) -> str | None:
+def _messages_channel(view: View, checkpoint: Checkpoint, options: MappingOptions) -> str | None:
     for name in (options.messages_key, "messages"):
         if name in checkpoint.values or name in checkpoint.versions:
             return name
-    for name in _UNNAMED_CHANNELS:
+    for name in UNNAMED_CHANNELS:
         if name in view.delta_channels and name in checkpoint.versions:
             return name
-        items = _list_in(checkpoint.values.get(name), options)
-        if items is not None and known and known.messages_channel == name:
-            return name
-        if looks_like_messages(items):
+        if conversation_in(checkpoint.values.get(name), options.messages_key) is not None:
             return name
     return None
-
-
-def _list_in(state: Any, options: MappingOptions) -> list[Any] | None:
-    """An unnamed channel holds the whole state: the list, or something that has it as a field."""
-    state = _unwrapped(state)
-    for key in (options.messages_key, "messages"):
-        fields = as_stored(state) if hasattr(state, key) else state
-        if isinstance(fields, dict) and key in fields:
-            state = fields[key]
-            break
-    return list(state) if isinstance(state, list) or type(state) in (tuple, deque) else None
 
 
 def _conversation(
@@ -176,7 +163,7 @@ def _conversation(
     name = view.messages_channel or ""
     earlier = known.conversation if known else EMPTY
     stored = checkpoint.values.get(name)
-    items = _list_in(stored, options) if name in _UNNAMED_CHANNELS else stored
+    items = conversation_in(stored, options.messages_key) if name in UNNAMED_CHANNELS else stored
     if type(items) is list and name not in options.reducers:
         return read_conversation(items, earlier, checkpoint.live)
     if name in checkpoint.values or name in options.reducers:
