@@ -1,5 +1,7 @@
 """The pytest entry point. Every pytest run loads it, so it imports the rest only with the flag."""
 
+from argparse import Namespace
+
 import pytest
 
 
@@ -32,6 +34,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(f"--osyra-budget-{name}", type=float, metavar="MS", help=limit)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest that cannot be imported ends the run before it is configured."""
+    if early_config.known_args_namespace.osyra_conformance:
+        _prepare_report_folder(early_config, early_config.known_args_namespace)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     if not config.getoption("osyra_conformance"):
         for name, value in vars(config.option).items():
@@ -41,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from osyra_langgraph import compat
     from osyra_langgraph.errors import ConfigurationError
 
-    _prepare_report_folder(config)
+    _prepare_report_folder(config, config.option)
     try:
         compat.require_supported()  # First, since the checks cannot even be imported without it.
         from osyra_conformance.session import register
@@ -55,10 +63,9 @@ def pytest_configure(config: pytest.Config) -> None:
         ) from error
 
 
-def _prepare_report_folder(config: pytest.Config) -> None:
+def _prepare_report_folder(config: pytest.Config, option: Namespace) -> None:
     from osyra_langgraph.fidelity.report import remove_report
 
-    option = config.option
     if option.osyra_report and not (option.collectonly or option.help):
         folder = config.invocation_params.dir / option.osyra_report
         try:

@@ -31,7 +31,10 @@ class Reporter:
         if text := getattr(report, RESULT_ATTRIBUTE, None):
             message = json.loads(text)
             result = CheckResult.from_json(message["result"])
-            self._results[message["saver"]][result.id] = result
+            results = self._results[message["saver"]]
+            # Another plugin may retry a check, but a fault that shows only at times is a fault.
+            if results[result.id].status is not Status.FAILED:
+                results[result.id] = result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.option.collectonly:

@@ -12,6 +12,7 @@ from typing import Any, cast
 import pytest
 from langsmith.utils import get_env_var
 
+from osyra_conformance import suites
 from osyra_conformance.builtin_savers import BuiltInSavers
 from osyra_conformance.checks import Check, all_checks, suite_modules
 from osyra_conformance.factories import load_factory
@@ -78,8 +79,9 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session):
+            path = collector.path / "osyra"
             report.result += [
-                SaverChecks.from_parent(collector, runner=runner, collection=self)
+                SaverChecks.from_parent(collector, path=path, runner=runner, collection=self)
                 for runner in self.runners
             ]
         return report
@@ -102,11 +104,15 @@ class Collection:
         exit_despite_stuck_threads(int(session.exitstatus))
 
 
-class SaverChecks(pytest.Collector):
+class SaverChecks(pytest.Module):
+    """A module, since projects' fixtures and hooks take every test to have one."""
+
     def __init__(self, *, runner: Runner, collection: Collection, **kwargs: Any) -> None:
-        super().__init__(name=runner.spec, nodeid=f"osyra::{runner.spec}", **kwargs)
+        kwargs.update(name=runner.spec, nodeid=f"osyra::{runner.spec}")
+        super().__init__(**kwargs)
         self.runner = runner
         self.collection = collection
+        self.obj = suites
 
     def collect(self) -> Iterator[pytest.Item]:
         waivers = self.collection.waivers
@@ -135,7 +141,7 @@ class CheckItem(pytest.Function):
         self.add_marker(pytest.mark.filterwarnings("ignore"))
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.config.rootpath / "osyra", 0, f"{self.name}[{self.runner.spec}]"
+        return self.path, 0, f"{self.name}[{self.runner.spec}]"
 
     def result_for(self, report: pytest.TestReport) -> CheckResult:
         if self.result and report.when == "call":

@@ -40,7 +40,7 @@ def build_report(settings: Settings, results: Mapping[str, Results], uneventful:
     if unchecked:
         sentences.append(f"Nothing was checked for {', '.join(unchecked)}.")
     if not uneventful and not totals[Status.FAILED]:
-        sentences.append("The run was cut short, or another test failed.")
+        sentences.append("The run was cut short, or another test or plugin failed it.")
     elif not (complete or unchecked or totals[Status.FAILED]):
         sentences.append("Checks were left out, so this run is not fit for sign-off.")
     return Report(

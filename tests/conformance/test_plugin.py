@@ -133,6 +133,46 @@ def test_a_partial_run_says_that_it_is_not_for_sign_off(pytester, run):
         assert "PASS (partial)" in (pytester.path / "out" / name).read_text()
 
 
+def test_a_retry_does_not_hide_a_failure(pytester, run):
+    pytester.makepyfile(
+        mine="""
+        from langgraph.checkpoint.memory import MemorySaver
+
+        slips = [None]
+
+        class Flaky(MemorySaver):
+            def put_writes(self, *args, **kwargs):
+                return slips.pop() if slips else super().put_writes(*args, **kwargs)
+        """
+    )
+    result = run("--osyra-saver=mine.py:Flaky", "-k", "writes.round_trip", "--reruns=1")
+    assert (result.ret, result.parseoutcomes()["rerun"]) == (pytest.ExitCode.TESTS_FAILED, 1)
+    result.stdout.fnmatch_lines(["Verdict: FAIL*"])
+
+
+def test_a_projects_fixtures_and_hooks_find_a_module(pytester, run):
+    pytester.makeconftest(
+        """
+        import pytest
+
+        def pytest_collection_modifyitems(items):
+            items.sort(key=lambda item: item.module.__name__)
+
+        @pytest.fixture(autouse=True, scope="module")
+        def name(request):
+            return request.module.__name__
+        """
+    )
+    run("-k", "basics.usable").assert_outcomes(passed=2)
+
+
+def test_a_broken_conftest_leaves_no_earlier_report(pytester, run):
+    pytester.makeconftest("import no_such_module")
+    (report := pytester.mkdir("out") / "report.json").write_text("{}")
+    assert run("--osyra-report=out").ret == pytest.ExitCode.USAGE_ERROR
+    assert not report.exists()
+
+
 def test_a_factory_that_starts_to_skip_fails_the_run(pytester, run):
     pytester.makepyfile(
         mine="""
