@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -58,6 +59,14 @@ _first_user_pid: int | None = None
 def usable_in_this_process() -> bool:
     """False in a child forked after its parent used gRPC, where a call may hang."""
     return _first_user_pid in (None, os.getpid())
+
+
+def _cooperate_with_gevent() -> None:
+    """Where threads are greenlets, a call that waits for OME would stop all the others."""
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        from grpc.experimental.gevent import init_gevent
+
+        init_gevent()
 
 
 class StoredEntry(NamedTuple):
@@ -198,7 +207,9 @@ class OmeClient:
 
     def _connect(self) -> grpc.Channel:
         global _first_user_pid
-        _first_user_pid = _first_user_pid or os.getpid()
+        if _first_user_pid is None:
+            _first_user_pid = os.getpid()
+            _cooperate_with_gevent()
         if self.endpoint.tls:
             credentials = grpc.ssl_channel_credentials(self.endpoint.ca_certificates)
             return grpc.secure_channel(self.endpoint.target, credentials, _CHANNEL_OPTIONS)
