@@ -41,6 +41,23 @@ def test_bad_arguments_fail_at_construction(wrap, settings):
         wrap(MemorySaver(), **settings)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("include_custom_state", "false"),
+        ("deployment_id", None),
+        ("buffer_size", "100"),
+        ("sync_timeout", "5"),
+        ("sync_timeout", 0),
+        ("endpoint", 7451),
+        ("reducers", {"messages": "app:reduce"}),
+    ],
+)
+def test_a_wrong_argument_is_named(wrap, name, value):
+    with pytest.raises(ConfigurationError, match=f"^{name} must"):
+        wrap(MemorySaver(), mode="sync", **{name: value})
+
+
 def test_an_unentered_context_manager_is_explained(wrap):
     with pytest.raises(ConfigurationError, match="`with` block"):
         wrap(SqliteSaver.from_conn_string(":memory:"))

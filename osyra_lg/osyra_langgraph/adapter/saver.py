@@ -18,7 +18,7 @@ from langgraph.checkpoint.base import (
 )
 
 from osyra_langgraph.adapter import observing
-from osyra_langgraph.adapter.config import AdapterConfig, Mode, buffer_root
+from osyra_langgraph.adapter.config import AdapterConfig, Mode, buffer_root, check_types
 from osyra_langgraph.adapter.health import Status
 from osyra_langgraph.adapter.lifecycle import RelaySlot
 from osyra_langgraph.adapter.relay import CLOSING_FLUSH_SECONDS, Relay
@@ -57,6 +57,9 @@ class OsyraCheckpointSaver(BaseCheckpointSaver):  # type: ignore[type-arg]
         reducers: Mapping[str, Reducer] | None = None,
         env: Environment = os.environ,
     ) -> None:
+        check_types(locals())
+        if isinstance(inner, type):
+            raise ConfigurationError(f"inner must be a saver, not the class {inner.__name__}.")
         if not isinstance(inner, BaseCheckpointSaver):
             raise ConfigurationError(
                 f"inner must be a saver, not a {type(inner).__name__}. "
