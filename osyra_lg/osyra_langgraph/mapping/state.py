@@ -8,6 +8,7 @@ from osyra_langgraph.mapping.values import byte_length, equal, to_json
 from osyra_langgraph.ome.model import Gap, digest
 
 MAX_FIELD_BYTES_IN_CLAIM = 65_536
+_SMALL_FIELD_BYTES = 4096
 _MAX_STATE_BYTES_IN_CLAIM = 1 << 20
 _MAX_STATE_BYTES_IN_RECORD = 8 << 20
 
@@ -17,8 +18,13 @@ class Field(NamedTuple):
     value: Any
     json: str
     size: int
-    digest: str
+    # Kept for a large field, whose every claim names it. Others seldom need theirs.
+    kept_digest: str | None
     known: bool = True
+
+    @property
+    def digest(self) -> str:
+        return _digest_of(self.json) if self.kept_digest is None else self.kept_digest
 
 
 # A delta channel between snapshots, whose reducer we were not given.
@@ -32,7 +38,9 @@ def read_field(value: Any, version: Any, before: Field | None) -> Field:
     text = to_json(value)
     if before and before.json == text:
         return before._replace(version=version, value=value)
-    return Field(version, value, text, byte_length(text), digest(text.encode()).hex())
+    size = byte_length(text)
+    kept_digest = _digest_of(text) if size > _SMALL_FIELD_BYTES else None
+    return Field(version, value, text, size, kept_digest)
 
 
 def state_for_claims(fields: dict[str, Field]) -> dict[str, str]:
@@ -67,6 +75,10 @@ def state_changes(
                 {"size": field.size, "field": name, "digest": field.digest, "reason": reason}
             )
     return changes, gaps
+
+
+def _digest_of(text: str) -> str:
+    return digest(text.encode()).hex()
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -15,6 +15,8 @@ _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, check_circular=Fa
 
 
 def to_json(value: Any) -> str:
+    if type(value) is int:  # Counters change on every step, and the encoder is slow to set up.
+        return str(value)
     return storable(_encode(plain(value)))
 
 
