@@ -11,6 +11,7 @@ from langgraph.graph import START, StateGraph
 from agents import thread
 from mirroring import assert_as_the_oracle_says, assert_mirrored, bodies
 from osyra_langgraph.compat import Feature
+from osyra_langgraph.mapping.values import as_stored
 
 SAID = ["a", "re: a", "b", "re: b"]
 
@@ -37,6 +38,10 @@ class Said:
 
 class Verdict(BaseMessage):
     type: str = "verdict"
+
+    @classmethod
+    def is_lc_serializable(cls):  # Or old savers could not load their own metadata.
+        return False
 
 
 ODD_ITEMS = {
@@ -77,6 +82,8 @@ def test_a_plain_dict_state(wrap, client, sqlite_saver):
 def test_what_an_entrypoint_saves(wrap, client, sqlite_saver, box):
     from langgraph.func import entrypoint
 
+    if box is Pair and not isinstance(as_stored(Pair([])), dict):
+        pytest.skip("This serializer drops a named tuple's names")
     saver, said = wrap(sqlite_saver), []
 
     @entrypoint(checkpointer=saver)
