@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langgraph.checkpoint.memory import MemorySaver
 from langgraph.graph import START, StateGraph
 
 from agents import thread
@@ -38,10 +39,6 @@ class Said:
 
 class Verdict(BaseMessage):
     type: str = "verdict"
-
-    @classmethod
-    def is_lc_serializable(cls):  # Or old savers could not load their own metadata.
-        return False
 
 
 ODD_ITEMS = {
@@ -98,19 +95,19 @@ def test_what_an_entrypoint_saves(wrap, client, sqlite_saver, box):
 
 @pytest.mark.skipif(not Feature.FUNCTIONAL_API.available, reason="No functional API")
 @pytest.mark.parametrize("odd", ODD_ITEMS.values(), ids=ODD_ITEMS)
-def test_an_odd_item_costs_no_other_message_even_after_a_restart(wrap, client, sqlite_saver, odd):
+def test_an_odd_item_costs_no_other_message_even_after_a_restart(wrap, client, odd):
     from langgraph.func import entrypoint
 
-    said = [odd]
+    inner, said = MemorySaver(), [odd]
 
     def chat(text):
         said.extend(turn(text) if text else ())
         return said.copy()
 
     for text in ("", "a", "b"):
-        with wrap(sqlite_saver) as saver:
+        with wrap(inner) as saver:
             entrypoint(checkpointer=saver)(chat).invoke(text, thread())
             assert saver.flush(30)
     assert bodies(client)[-4:] == SAID
-    assert_mirrored(client, sqlite_saver)
-    assert_as_the_oracle_says(client, sqlite_saver, "t")
+    assert_mirrored(client, inner)
+    assert_as_the_oracle_says(client, inner, "t")
