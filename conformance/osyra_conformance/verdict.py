@@ -108,9 +108,11 @@ def _summary(checks: Results, grades: Mapping[str, str]) -> str:
     )
     exceptions = ", ".join(f"{name} ({grades[name]})" for name in unsound)
     sound = sum(grade in ("sound", _PARTLY) for grade in grades.values())
+    if unsound and sound <= len(unsound):
+        return f"Unsound: {exceptions}."
     if unsound:
         lead = "Sound as far as it was checked" if _is_partial(checks) else "Sound"
-        return f"{f'{lead}, except with' if sound > len(unsound) else 'Unsound:'} {exceptions}."
+        return f"{lead}, except with {exceptions}."
     if not sound:
         return f"Not checked: {'; '.join(sorted({each.reason for each in checks if each.reason}))}"
     partial = any(check.status is Status.NOT_RUN for check in checks)

@@ -40,7 +40,7 @@ class Mirror:
     ) -> None:
         self.lineage = Lineage(options)
         self.scribe = Scribe(options, buffer, health)
-        self._options = options
+        self._messages_key = options.messages_key
         self._buffer = buffer
         self._ledger = buffer.ledger
         self._catch_up = catch_up
@@ -75,7 +75,7 @@ class Mirror:
         place = put.place
         if put.view:
             values = checkpoint.get("channel_values") or {}
-            put.items = message_items(put.view, values, self._options)
+            put.items = message_items(put.view, values, self._messages_key)
             put.new_versions = new_versions or ()
         with self._lock:
             is_newest = self.lineage.remember(place, put.view)

@@ -163,9 +163,9 @@ def _print_thread(progress: str, result: "ThreadResult") -> None:
 def _finish(outcome: "Outcome", report: Path | None, as_json: bool) -> None:
     from osyra_langgraph.fidelity.report import write_report
 
-    written = outcome.report()
+    findings = outcome.report()
     if report:
-        write_report(written, report)
+        write_report(findings, report)
     if as_json:
         say_json({"event": "summary", **outcome.as_json()})
     else:
@@ -180,6 +180,6 @@ def _finish(outcome: "Outcome", report: Path | None, as_json: bool) -> None:
         if report:
             fields["Report"] = report / "report.html"
         say()
-        say_fields(fields | {"Verdict": written.headline})
+        say_fields(fields | {"Verdict": findings.headline})
     if not outcome.passed:
         raise typer.Exit(1)

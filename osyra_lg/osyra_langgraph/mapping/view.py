@@ -106,14 +106,12 @@ def starts_subgraph(view: View, parent: View | None) -> bool:
     return bool(view.enclosing) and not view.is_empty and (parent is None or parent.is_empty)
 
 
-def message_items(
-    view: View, values: Mapping[str, Any], options: MappingOptions
-) -> list[Any] | None:
+def message_items(view: View, values: Mapping[str, Any], messages_key: str) -> list[Any] | None:
     """A copy of the list as it is now, if the checkpoint holds it whole."""
     name = view.messages_channel or ""
     value: Any = values.get(name)
     if name in UNNAMED_CHANNELS:
-        return conversation_in(value, options.messages_key)
+        return conversation_in(value, messages_key)
     if type(value) is not list:
         value = _unwrapped(value)
     return list(value) if type(value) in (list, tuple, deque) else None
